@@ -1,0 +1,1 @@
+"""Datasets, and the stream of batches that is drawn from them."""

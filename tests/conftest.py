@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Tests run side by side, and their networks are too small to gain from threads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of reference data (KAIR's golden cases, benchmark photos), named by KAIRKIT_REFERENCE."""
+    folder = Path(os.environ.get("KAIRKIT_REFERENCE") or Path(__file__).parents[2] / "shared")
+    if not (folder / "kair" / "cases").is_dir():
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"no reference data in {folder}: set KAIRKIT_REFERENCE")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["KAIRKIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("download") and os.environ.get("KAIRKIT_DOWNLOADS") != "1":
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("downloads a model: set KAIRKIT_DOWNLOADS=1")
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")

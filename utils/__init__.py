@@ -1,0 +1,1 @@
+"""Shared machinery. Nothing here imports `models` or `data`."""
