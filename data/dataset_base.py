@@ -1,0 +1,205 @@
+"""What every dataset that reads files shares: the cache, unreadable files, notices and the checks."""
+
+import logging
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import cv2
+import numpy as np
+import pydantic
+from torch.utils.data import Dataset
+
+from utils.utils_cache import cached_array, file_key
+from utils.utils_errors import InputError
+from utils.utils_imageio import image_size, read_image
+from utils.utils_schema import Options
+
+Sample = dict[str, Any]
+Size = tuple[int, int]
+"""Height and width."""
+
+_SURVEYED_ITEMS = 1000
+_NOTICES = 10
+_WORTH_CACHING_BYTES = 16_384  # a smaller image is decoded about as fast as its entry is mapped
+_DECODER = f"image 1, OpenCV {cv2.__version__}"  # raise the number when `read_image` comes to give other pixels
+
+logger = logging.getLogger("train")
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_as_text(item) for item in value]
+    return str(value) if isinstance(value, Path) else value
+
+
+Roots = Annotated[str | list[str], pydantic.BeforeValidator(_as_text)]
+"""One folder or several."""
+
+
+class UnreadableFile(InputError):
+    """A file that cannot be decoded: the one fault that `skip_unreadable` passes over."""
+
+
+class FileOptions(Options):
+    unused_keys = frozenset({"scale", "n_channels", "use_flip", "use_rot"})
+
+    phase: str = "test"
+    """`train` gives random training samples, and anything else test samples. Taken from the block's name."""
+    skip_unreadable: bool = False
+    """Name a file that cannot be decoded and go on without it, instead of stopping."""
+
+    @property
+    def training(self) -> bool:
+        return self.phase == "train"
+
+
+class FileDataset(Dataset[Sample], ABC):
+    """A list of items, each made of one or more files.
+
+    A subclass lists its items and keeps those of `usable_items()`. It defines `n_items`, `files` and `make_sample`,
+    and `inspect` if sizes can be wrong. Training samples draw from the global generators alone.
+    """
+
+    Options: ClassVar[type[FileOptions]] = FileOptions
+    n_channels: int | None = 3
+    """Images are read with this many channels. None keeps what the file has."""
+
+    def __init__(self, opt: Mapping[str, Any]) -> None:
+        self.opt = opt
+        self.options: Any = self.Options.read(opt, where=f"datasets.{opt.get('phase') or 'test'}")
+        self.training: bool = self.options.training
+        self._noticed: set[str] = set()
+
+    @property
+    @abstractmethod
+    def n_items(self) -> int: ...
+
+    @abstractmethod
+    def files(self, item: int) -> Sequence[str]:
+        """The paths that an item is made of."""
+
+    @abstractmethod
+    def make_sample(self, item: int, images: list[np.ndarray]) -> Sample:
+        """A sample from the item's decoded files, which are read-only."""
+
+    def inspect(self, item: int, sizes: list[Size]) -> str | None:
+        """Raise InputError if an item of these sizes cannot be used. Return a notice if it needs one."""
+        return None
+
+    def decode(self, path: str) -> np.ndarray:
+        """A file as h x w x C integers, through the cache."""
+        try:
+            key = f"{_DECODER}|{self.n_channels}|{file_key(path)}"
+        except OSError as error:
+            raise UnreadableFile(f"Cannot read {path}: {error.strerror}.") from None
+        return cached_array(key, lambda: _reading(read_image, path, self.n_channels), min_bytes=_WORTH_CACHING_BYTES)
+
+    def measure(self, path: str) -> Size:
+        """A file's size, from its header."""
+        return _reading(image_size, path)
+
+    def __len__(self) -> int:
+        return self.n_items
+
+    def __getitem__(self, index: int) -> Sample:
+        return self.make_sample(*self.load(range(self.n_items)[index]))
+
+    def load(self, item: int) -> tuple[int, list[np.ndarray]]:
+        """The item and its decoded files. In training, `skip_unreadable` may put a random other item in its place."""
+        images = self._decode_item(item, skip=self.training)
+        if images is None:
+            item, images = self._stand_in()
+        if notice := self.inspect(item, [image.shape[:2] for image in images]):
+            self._notice(notice)
+        return item, images
+
+    def usable_items(self) -> Sequence[int]:
+        """The items to keep. A test set that skips files must know them now, so that each other counts once."""
+        items = range(self.n_items)
+        if self.training or not self.options.skip_unreadable:
+            return items
+        usable = [item for item in items if self._decode_item(item, skip=True) is not None]
+        if not usable:
+            raise self._nothing_readable()
+        return usable
+
+    def survey(self) -> None:
+        """Stop at the faults that headers show. Of a large set only an even spread is read, to start quickly."""
+        stride = -(-self.n_items // _SURVEYED_ITEMS) or 1
+        faults = self._faults(range(0, self.n_items, stride), self.measure, self._notice)
+        if len(faults) > _NOTICES:
+            faults[_NOTICES:] = [f"And {len(faults) - _NOTICES:,} more. --check lists them all."]
+        if faults:
+            raise InputError("\n".join(faults))
+
+    def check(self) -> list[str]:
+        """Decode every file. Returns a line for each fault that would stop a run, and logs every notice."""
+        return self._faults(range(self.n_items), lambda path: self.decode(path).shape[:2], logger.warning)
+
+    def _faults(self, items: Iterable[int], size_of: Callable[[str], Size], notify: Callable[[str], None]) -> list[str]:
+        faults = []
+        for item in items:
+            paths, sizes = self.files(item), []
+            for path in paths:
+                try:
+                    sizes.append(size_of(path))
+                except UnreadableFile as error:
+                    if self.options.skip_unreadable:
+                        notify(_skipping(error))
+                    else:
+                        faults.append(_stopping(error))
+            try:
+                if len(sizes) == len(paths) and (notice := self.inspect(item, sizes)):
+                    notify(notice)
+            except InputError as error:
+                faults.append(str(error))
+        return faults
+
+    def _decode_item(self, item: int, skip: bool) -> list[np.ndarray] | None:
+        try:
+            return [self.decode(path) for path in self.files(item)]
+        except UnreadableFile as error:
+            if not self.options.skip_unreadable:
+                raise InputError(_stopping(error)) from None
+            if not skip:
+                raise
+            self._notice(_skipping(error), always=True)
+            return None
+
+    def _stand_in(self) -> tuple[int, list[np.ndarray]]:
+        # One draw from the sample's own stream, so the choice is the same in any worker.
+        first = random.randrange(self.n_items)
+        for offset in range(self.n_items):
+            item = (first + offset) % self.n_items
+            if (images := self._decode_item(item, skip=True)) is not None:
+                return item, images
+        raise self._nothing_readable()
+
+    def _nothing_readable(self) -> InputError:
+        return InputError(f"No file of this dataset can be read; the first is {self.files(0)[0]}. Check the folder.")
+
+    def _notice(self, text: str, always: bool = False) -> None:
+        """Log a text once, and only so many of them."""
+        if text not in self._noticed and (always or len(self._noticed) < _NOTICES):
+            self._noticed.add(text)
+            logger.warning(text)
+            if len(self._noticed) == _NOTICES:
+                logger.warning("More files may need such a notice. --check lists them all.")
+
+
+def _reading(read: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return read(*arguments)
+    except InputError as error:
+        raise UnreadableFile(str(error)) from None
+
+
+def _stopping(error: UnreadableFile) -> str:
+    return f'{error} To go on without it, set "skip_unreadable": true in its dataset block.'
+
+
+def _skipping(error: UnreadableFile) -> str:
+    return f"Skipped: {error}"

@@ -1,0 +1,41 @@
+"""Inputs without targets."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from data.dataset_base import FileDataset, FileOptions, Roots, Sample
+from data.patches import WHOLE
+from utils.utils_folders import list_images
+
+
+class LOptions(FileOptions):
+    unused_keys = FileOptions.unused_keys | {"dataroot_H", "H_size"}
+
+    dataroot_L: Roots
+    """The folder of inputs, or a list of folders. Subfolders are searched."""
+    n_channels: Literal[1, 3] = 3
+    """Images are read as grey (1) or RGB (3). Taken from the top level."""
+
+
+class DatasetL(FileDataset):
+    """L is the whole image, in either phase."""
+
+    Options = LOptions
+
+    def __init__(self, opt: Mapping[str, Any]) -> None:
+        super().__init__(opt)
+        self.n_channels = self.options.n_channels
+        self.paths_L = list_images(self.options.dataroot_L)
+        self.paths_L = [self.paths_L[item] for item in self.usable_items()]
+
+    @property
+    def n_items(self) -> int:
+        return len(self.paths_L)
+
+    def files(self, item: int) -> list[str]:
+        return [self.paths_L[item]]
+
+    def make_sample(self, item: int, images: list[np.ndarray]) -> Sample:
+        return {"L": WHOLE.tensor(images[0]), "L_path": self.paths_L[item]}

@@ -1,0 +1,23 @@
+"""Pairs of images of the same size."""
+
+import numpy as np
+
+from data.dataset_base import Roots, Sample
+from data.dataset_restoration import PairedOptions, RestorationDataset
+from data.patches import View
+
+
+class PlainOptions(PairedOptions):
+    dataroot_L: Roots
+    """The folder of inputs, or a list of folders."""
+
+
+class DatasetPlain(RestorationDataset):
+    """L and H are both read from files."""
+
+    Options = PlainOptions
+
+    def degrade(self, view: View, H: np.ndarray, L: np.ndarray | None) -> Sample:
+        assert L is not None
+        window = view.window(H, self.patch_size)
+        return {"L": view.tensor(window.cut(L)), "H": view.tensor(window.cut(H))}

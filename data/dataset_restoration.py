@@ -1,0 +1,120 @@
+"""The frame of the restoration datasets: a clean image H, and an input L that is read or made from it."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import pydantic
+from pydantic import PositiveInt
+
+from data.dataset_base import FileDataset, FileOptions, Roots, Sample, Size
+from data.pairing import PairBy, common_size, list_pairs
+from data.patches import WHOLE, View, pad_to
+from utils.utils_errors import InputError
+from utils.utils_folders import list_images
+
+
+class RestorationOptions(FileOptions):
+    dataroot_H: Roots
+    """The folder of clean images, or a list of folders. Subfolders are searched."""
+    n_channels: Literal[1, 3] = 3
+    """Images are read as grey (1) or RGB (3). Taken from the top level."""
+    H_size: PositiveInt = 64
+    """The side of a training patch, in pixels of the clean image."""
+
+    @property
+    def reduction(self) -> int:
+        """Clean images are cut to a multiple of this, and inputs from files are this many times smaller."""
+        return 1
+
+
+class SyntheticOptions(RestorationOptions):
+    """For types that make their own inputs."""
+
+    dataroot_L: Roots | None = None
+    """Must be null: this type makes its own inputs."""
+
+    @pydantic.field_validator("dataroot_L")
+    @classmethod
+    def _is_not_ignored(cls, roots: Roots | None) -> None:
+        if roots:
+            raise ValueError(
+                "would be ignored, since this dataset type makes its inputs from dataroot_H. To use these images, "
+                'set dataset_type to "plain" (same size) or "sr" (smaller inputs); otherwise set dataroot_L to null'
+            )
+
+
+class PairedOptions(RestorationOptions):
+    """For types that can read their inputs."""
+
+    pair_by: PairBy = "name"
+    """Match inputs to clean images by file name, or by position in the sorted folders as KAIR does."""
+
+
+def require_multiple(H_size: int, multiple: int, of_what: str) -> None:
+    """For a validator: refuse a patch size that would not reduce to whole pixels."""
+    if remainder := H_size % multiple:
+        nearest = " or ".join(str(size) for size in (H_size - remainder, H_size - remainder + multiple) if size)
+        raise ValueError(f"H_size: {H_size} is not a multiple of {of_what}. Use {nearest}")
+
+
+class RestorationDataset(FileDataset):
+    """A subclass defines `degrade`. The images that it gets are aligned, and in training large enough for a patch."""
+
+    Options: ClassVar[type[RestorationOptions]] = SyntheticOptions
+
+    def __init__(self, opt: Mapping[str, Any]) -> None:
+        super().__init__(opt)
+        self.n_channels = self.options.n_channels
+        self.patch_size: int = self.options.H_size
+        self.sf: int = self.options.reduction
+        self.paths_H: list[str]
+        self.paths_L: list[str] | None = None
+        if self.options.dataroot_L:
+            pair_by = getattr(self.options, "pair_by", "name")
+            self.paths_H, self.paths_L = list_pairs(self.options.dataroot_H, self.options.dataroot_L, pair_by)
+        else:
+            self.paths_H = list_images(self.options.dataroot_H)
+        usable = self.usable_items()
+        self.paths_H = [self.paths_H[item] for item in usable]
+        self.paths_L = self.paths_L and [self.paths_L[item] for item in usable]
+
+    @abstractmethod
+    def degrade(self, view: View, H: np.ndarray, L: np.ndarray | None) -> Sample:
+        """The sample's tensors for this view of the whole images. L is given if `dataroot_L` is."""
+
+    @property
+    def min_side(self) -> int:
+        """H is padded to this size."""
+        return self.patch_size if self.training else 0
+
+    @property
+    def n_items(self) -> int:
+        return len(self.paths_H)
+
+    def files(self, item: int) -> list[str]:
+        return [self.paths_H[item], self.paths_L[item]] if self.paths_L else [self.paths_H[item]]
+
+    def inspect(self, item: int, sizes: list[Size]) -> str | None:
+        (height, width), path = sizes[0], self.paths_H[item]
+        side = min(self._shared_size(item, sizes)) * self.sf
+        if side == 0:
+            raise InputError(f"{path} is {width}x{height}, too small to reduce by {self.sf}. Remove it.")
+        if side < self.min_side:
+            return f"{path} is {width}x{height}, smaller than the patch of {self.min_side}, and is padded by mirroring."
+        return None
+
+    def make_sample(self, item: int, images: list[np.ndarray], view: View | None = None) -> Sample:
+        height, width = self._shared_size(item, [image.shape[:2] for image in images])
+        H = pad_to(images[0][: height * self.sf, : width * self.sf], self.min_side)
+        L = pad_to(images[1][:height, :width], self.min_side // self.sf) if self.paths_L else None
+        view = view or (View.draw() if self.training else WHOLE)
+        paths = self.files(item)
+        return {**self.degrade(view, H, L), "L_path": paths[-1], "H_path": paths[0]}
+
+    def _shared_size(self, item: int, sizes: list[Size]) -> Size:
+        """L's size, once both images are cut to whole pixels of it."""
+        if self.paths_L:
+            return common_size(self.paths_H[item], sizes[0], self.paths_L[item], sizes[1], self.sf)
+        return sizes[0][0] // self.sf, sizes[0][1] // self.sf

@@ -1,0 +1,150 @@
+"""Which input belongs to which target, and whether their sizes agree."""
+
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from utils.utils_errors import InputError, some
+from utils.utils_folders import list_images
+
+PairBy = Literal["name", "position"]
+
+_WORDS = (
+    "h|hr|hq|gt|groundtruth|clean|target|sharp|mean|ref|reference|label|orig|original|high|norain|"
+    "l|lr|lq|noisy|noise|input|blur|blurry|blurred|real|degraded|low|rain|bicubic"
+)
+# A word that tells the side, or a scale: x2, 4x, and DIV2K's x4d and x4m.
+_MARKER = rf"(?<![a-z])(?:{_WORDS})(?:x\d\d?)?(?![a-z])|x\d\d?[dmw]?(?![a-z\d])|(?<![a-z\d])\d\d?x(?![a-z\d])"
+_ANY_MARKER = re.compile(_MARKER)
+_LAST_MARKER = re.compile(rf"[-_. ]*(?:{_MARKER})$")
+_SEPARATORS = re.compile(r"[-_. ]+")
+
+
+class _File(NamedTuple):
+    path: str
+    root: int
+    folders: tuple[str, ...]
+    stem: str
+
+
+def list_pairs(
+    roots_H: str | Sequence[str], roots_L: str | Sequence[str], pair_by: PairBy = "name"
+) -> tuple[list[str], list[str]]:
+    """The targets in their usual order, and the input of each. Every file must have exactly one partner."""
+    targets, inputs = _list_files(roots_H), _list_files(roots_L)
+    if pair_by == "name":
+        inputs = _match_names(targets, inputs)
+    elif len(targets) != len(inputs):
+        raise InputError(
+            f"dataroot_H ({roots_H}) has {len(targets):,} images and dataroot_L ({roots_L}) has {len(inputs):,}. "
+            'Pairing by position needs as many in each; "pair_by": "name" lists those without a partner.'
+        )
+    return [file.path for file in targets], [file.path for file in inputs]
+
+
+def common_size(
+    path_H: str, size_H: tuple[int, int], path_L: str, size_L: tuple[int, int], scale: int
+) -> tuple[int, int]:
+    """The size of the part of L that H covers. Refuses sizes that differ from the scale by more than rounding."""
+    if not _agree(size_H, size_L, scale):
+        raise InputError(
+            f"{path_H} is {size_H[1]}x{size_H[0]} and its input {path_L} is {size_L[1]}x{size_L[0]}, "
+            f"which does not fit scale {scale}. {_diagnose(size_H, size_L)}"
+        )
+    return min(size_L[0], size_H[0] // scale), min(size_L[1], size_H[1] // scale)
+
+
+def _agree(size_H: tuple[int, int], size_L: tuple[int, int], scale: int) -> bool:
+    def side_agrees(high: int, low: int) -> bool:
+        cut_to_12 = scale > 1 and low * scale == high - high % 12  # benchmark sets do this to serve x2, x3 and x4
+        rounded = abs(high - low * scale) <= max(scale - 1, 3)
+        return (cut_to_12 or rounded) and (round(high / low) == scale or abs(high - low * scale) < scale)
+
+    return all(map(side_agrees, size_H, size_L))
+
+
+def _diagnose(size_H: tuple[int, int], size_L: tuple[int, int]) -> str:
+    scale, inverse = round(size_H[0] / size_L[0]), round(size_L[0] / size_H[0])
+    if scale == 1 and _agree(size_H, size_L, 1):
+        return 'The sizes imply scale 1: set "scale": 1 and dataset_type "plain", or name the folder of smaller inputs.'
+    if scale > 1 and _agree(size_H, size_L, scale):
+        return f'The sizes imply scale {scale}: set "scale": {scale} and dataset_type "sr", or name another dataroot_L.'
+    if inverse > 1 and _agree(size_L, size_H, inverse):
+        return f"The input is {inverse} times as large as its target: are dataroot_H and dataroot_L swapped?"
+    return "The sizes imply no whole scale: is one of the two turned, cropped or another picture?"
+
+
+def _list_files(roots: str | Sequence[str]) -> list[_File]:
+    files = []
+    for number, root in enumerate([roots] if isinstance(roots, str) else roots):
+        paths = list_images(root)
+        shared = os.path.dirname(os.path.commonprefix(paths))
+        for path in paths:
+            relative = unicodedata.normalize("NFC", path[len(shared) :])  # macOS stores accents apart
+            *folders, name = relative.lstrip(os.sep).split(os.sep)
+            files.append(_File(path, number, tuple(folders), name.rpartition(".")[0]))
+    return files
+
+
+def _as_is(name: str) -> str:
+    return name
+
+
+def _without_last_marker(name: str) -> str:
+    return _LAST_MARKER.sub("", name.lower())
+
+
+def _without_markers(name: str) -> str:
+    return _SEPARATORS.sub("_", _ANY_MARKER.sub("_", name.lower())).strip("_")
+
+
+def _readings(targets: list[_File], inputs: list[_File]) -> Iterator[tuple[Sequence[Hashable], Sequence[Hashable]]]:
+    """A key for each target and each input, under ever looser readings of their names."""
+    rules: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
+        (_as_is, _as_is),
+        (str.lower, _without_last_marker),
+        (_without_last_marker, _without_last_marker),
+        (_without_markers, _without_markers),
+    ]
+    for rule_H, rule_L in rules:
+        keys_H, keys_L = _keys(targets, rule_H), _keys(inputs, rule_L)
+        for start in range(3):  # with root and folders, with folders, by name alone
+            yield [key[start:] for key in keys_H], [key[start:] for key in keys_L]
+
+
+def _keys(files: list[_File], rule: Callable[[str], str]) -> list[tuple[int, tuple[str, ...], str]]:
+    folders = {parts: tuple(filter(None, map(rule, parts))) for parts in {file.folders for file in files}}
+    return [(file.root, folders[file.folders], rule(file.stem)) for file in files]
+
+
+def _match_names(targets: list[_File], inputs: list[_File]) -> list[_File]:
+    """The inputs in the targets' order. One reading must pair all files, so no leftovers are joined by chance."""
+    best: tuple[int, Sequence[Hashable], Sequence[Hashable]] = (-1, [], [])
+    for keys_H, keys_L in _readings(targets, inputs):
+        by_key = dict(zip(keys_L, inputs))
+        matched = len(by_key.keys() & set(keys_H))
+        if matched == len(targets) == len(inputs):
+            return [by_key[key] for key in keys_H]
+        if matched > best[0]:
+            best = matched, keys_H, keys_L
+    _, keys_H, keys_L = best
+    lines = [
+        "dataroot_H and dataroot_L do not pair up by name.",
+        *_unpaired("dataroot_H", targets, keys_H, set(keys_L)),
+        *_unpaired("dataroot_L", inputs, keys_L, set(keys_H)),
+        "Add, remove or rename files so that each has one partner. If the names are unrelated and the two folders "
+        'sort alike, set "pair_by": "position", which is how KAIR pairs them.',
+    ]
+    raise InputError("\n".join(lines))
+
+
+def _unpaired(side: str, files: list[_File], keys: Sequence[Hashable], others: set[Hashable]) -> Iterator[str]:
+    counts = Counter(keys)
+    if orphans := [file.path for file, key in zip(files, keys) if key not in others]:
+        yield f"  In {side} without a partner: {some(orphans, 20)}"
+    rivals = sorted((str(key), file.path) for file, key in zip(files, keys) if key in others and counts[key] > 1)
+    if rivals:
+        yield f"  In {side} with the same partner: {some((path for _, path in rivals), 20)}"
