@@ -1,0 +1,137 @@
+"""KAIR's `utils_model`: its inference modes, descriptions of a network, and the search for checkpoints.
+
+The modes give KAIR's results. New code is better served by `utils_inference.run_network`.
+"""
+
+import os
+import re
+from functools import partial
+from itertools import product
+
+import torch
+from torch import nn
+
+from utils.utils_errors import InputError
+from utils.utils_files import StrPath
+from utils.utils_inference import Forward, run_padded, self_ensemble
+from utils.utils_limits import Limits
+
+
+def find_last_checkpoint(
+    save_dir: StrPath, net_type: str = "G", pretrained_path: str | None = None
+) -> tuple[int, str | None]:
+    """The step and path of the newest `<step>_<net_type>.pth`, or `(0, pretrained_path)` if there is none."""
+    pattern = re.compile(rf"([0-9]+)_{re.escape(net_type)}\.pth")
+    names = os.listdir(save_dir) if os.path.isdir(save_dir) else []
+    saved = [(int(match[1]), os.path.join(save_dir, name)) for name in names if (match := pattern.fullmatch(name))]
+    return max(saved) if saved else (0, pretrained_path)
+
+
+def test_mode(
+    model: Forward,
+    L: torch.Tensor,
+    mode: int = 0,
+    refield: int = 32,
+    min_size: int = 256,
+    sf: int = 1,
+    modulo: int = 1,
+) -> torch.Tensor:
+    modes = {
+        0: test,
+        1: partial(test_pad, modulo=modulo, sf=sf),
+        2: partial(test_split, refield=refield, min_size=min_size, sf=sf, modulo=modulo),
+        3: partial(test_x8, modulo=modulo, sf=sf),
+        4: partial(test_split_x8, refield=refield, min_size=min_size, sf=sf, modulo=modulo),
+    }
+    if mode not in modes:
+        raise InputError(f"There is no test mode {mode!r}: use 0 (plain), 1 (pad), 2 (split), 3 (x8) or 4 (split, x8).")
+    return modes[mode](model, L)
+
+
+def test(model: Forward, L: torch.Tensor) -> torch.Tensor:
+    return model(L)
+
+
+def test_pad(model: Forward, L: torch.Tensor, modulo: int = 16, sf: int = 1) -> torch.Tensor:
+    E = run_padded(model, L, Limits(multiple=modulo))
+    if E.shape[-1] != L.shape[-1] * sf:
+        raise InputError(f"sf is {sf}, but the network turned a width of {L.shape[-1]} into {E.shape[-1]}.")
+    return E
+
+
+def test_split(
+    model: Forward, L: torch.Tensor, refield: int = 32, min_size: int = 256, sf: int = 1, modulo: int = 1
+) -> torch.Tensor:
+    """Take each quarter of the result from a window in that corner, splitting large windows in the same way."""
+    h, w = L.shape[-2:]
+    window_h, window_w = (min(side, (side // 2 // refield + 1) * refield) for side in (h, w))
+    if h * w <= min_size**2 or (window_h, window_w) == (h, w):
+        return test_pad(model, L, modulo, sf)
+
+    quarters = []
+    for (rows, kept_rows), (columns, kept_columns) in product(_halves(h, window_h, sf), _halves(w, window_w, sf)):
+        window = L[..., rows, columns]
+        if h * w <= 4 * min_size**2:
+            E = test_pad(model, window, modulo, sf)
+        else:
+            E = test_split(model, window, refield, min_size, sf, modulo)
+        quarters.append(E[..., kept_rows, kept_columns])
+    return torch.cat([torch.cat(quarters[:2], dim=-1), torch.cat(quarters[2:], dim=-1)], dim=-2)
+
+
+test_split_fn = test_split
+
+
+def test_x8(model: Forward, L: torch.Tensor, modulo: int = 1, sf: int = 1) -> torch.Tensor:
+    return self_ensemble(partial(test_pad, model, modulo=modulo, sf=sf), L)
+
+
+def test_split_x8(
+    model: Forward, L: torch.Tensor, refield: int = 32, min_size: int = 256, sf: int = 1, modulo: int = 1
+) -> torch.Tensor:
+    return self_ensemble(partial(test_split, model, refield=refield, min_size=min_size, sf=sf, modulo=modulo), L)
+
+
+# Keeps pytest from collecting these from the test files that import them.
+for _function in (test, test_mode, test_pad, test_split, test_x8, test_split_x8):
+    vars(_function)["__test__"] = False
+
+
+def _halves(side: int, window: int, sf: int) -> list[tuple[slice, slice]]:
+    """For each half of an axis, its window in the input and its place in that window's output."""
+    middle, second = side // 2, side - window
+    return [(slice(window), slice(middle * sf)), (slice(second, None), slice((middle - second) * sf, None))]
+
+
+def describe_model(model: nn.Module, label: str = "models name") -> str:
+    model = _bare(model)
+    count = sum(parameter.numel() for parameter in model.parameters())
+    return f"\n{label}: {type(model).__name__}\nParams number: {count}\nNet structure:\n{model}\n"
+
+
+def describe_params(model: nn.Module) -> str:
+    """A table of each tensor's mean, range and spread."""
+    lines = [" | ".join(["", *(f"{title:^6}" for title in ("mean", "min", "max", "std")), f"{'shape':<20}"])]
+    for name, tensor in _bare(model).state_dict().items():
+        if not name.endswith("num_batches_tracked") and tensor.numel():
+            values = tensor.float()
+            spread = values.std() if values.numel() > 1 else torch.nan
+            figures = (f"{figure:6.3f}" for figure in (values.mean(), values.min(), values.max(), spread))
+            lines.append(" | ".join(["", *figures, f"{tensor.shape} || {name}"]))
+    return "\n" + "\n".join(lines) + "\n"
+
+
+info_model = describe_model
+info_params = describe_params
+
+
+def print_model(model: nn.Module) -> None:
+    print(describe_model(model))
+
+
+def print_params(model: nn.Module) -> None:
+    print(describe_params(model))
+
+
+def _bare(model: nn.Module) -> nn.Module:
+    return model.module if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel) else model

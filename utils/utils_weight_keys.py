@@ -1,0 +1,148 @@
+"""Pairing the tensors of a file with those of a network."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from utils.utils_errors import some
+
+Tensors = dict[str, torch.Tensor]
+
+_STEP_COUNTER = "num_batches_tracked"  # files from before torch 0.4.1, and many converted ones, lack it
+
+
+@dataclass(frozen=True)
+class Match:
+    found: Tensors
+    """The file's tensors that fit, under the network's keys."""
+    missing: list[str]
+    unused: list[str]
+    misshapen: list[str]
+    by_position: bool
+
+    @property
+    def complete(self) -> bool:
+        return not (self.missing or self.unused or self.misshapen)
+
+    def differences(self, limit: int = 3) -> str:
+        kinds = {
+            "of another shape": self.misshapen,
+            "missing from the file": self.missing,
+            "only in the file": self.unused,
+        }
+        return "; ".join(f"{len(keys):,} {kind} ({some(keys, limit)})" for kind, keys in kinds.items() if keys)
+
+
+def match_tensors(tensors: Tensors, network: nn.Module, *, by_position: bool) -> Match:
+    """Pair by name, allowing for gaps in the numbers of layers. `by_position` also allows for renamed layers."""
+    own, derived = stored_state(network), _derived_keys(network)
+    offered = {key: tensor for key, tensor in tensors.items() if key not in derived and _leaf(key) != _STEP_COUNTER}
+    sources = {key: key for key in own if key in offered}  # the network's key -> the file's
+    if own.keys() != offered.keys():
+        sources = _pair_renumbered(offered, own) or (by_position and _pair_in_order(offered, own)) or sources
+
+    found, misshapen = {}, []
+    for key, source in sources.items():
+        if offered[source].shape == own[key].shape:
+            found[key] = offered[source]
+        else:
+            misshapen.append(f"{key} is {_shape(offered[source])} in the file but {_shape(own[key])} in the network")
+    for key in network.state_dict().keys() - own.keys() - derived:
+        statistics = key.replace(_STEP_COUNTER, "running_var")
+        if statistics in found and (source := sources[statistics].replace("running_var", _STEP_COUNTER)) in tensors:
+            found[key] = tensors[source]
+
+    used = set(sources.values())
+    return Match(
+        found=found,
+        missing=[key for key in own if key not in sources],
+        unused=[key for key in offered if key not in used],
+        misshapen=misshapen,
+        by_position=any(key != source for key, source in sources.items()),
+    )
+
+
+def stored_state(network: nn.Module) -> Tensors:
+    """The entries of the state dict that a file must supply."""
+    derived = _derived_keys(network)
+    return {
+        key: value for key, value in network.state_dict().items() if key not in derived and _leaf(key) != _STEP_COUNTER
+    }
+
+
+def under_prefix(tensors: Tensors, prefix: str) -> Tensors:
+    return {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
+
+
+def prefixes_holding(file_keys: Iterable[str], keys: Collection[str]) -> Counter[str]:
+    """For each prefix, the empty one too, how many of `keys` the file has under it."""
+    return Counter(
+        file_key[: start.end()]
+        for file_key in file_keys
+        for start in re.finditer(r"^|\.", file_key)
+        if file_key[start.end() :] in keys
+    )
+
+
+def _derived_keys(network: nn.Module) -> set[str]:
+    """Buffers that follow from a module's settings, such as SwinIR's masks. Modules list them in `derived_buffers`."""
+    return {
+        f"{path}.{name}" if path else name
+        for path, module in network.named_modules(remove_duplicate=False)
+        for name in getattr(module, "derived_buffers", ())
+    }
+
+
+def _pair_renumbered(offered: Tensors, own: Tensors) -> dict[str, str]:
+    """Pair the same layers numbered otherwise: folding BatchNorm leaves 0, 2, 5, 8 where others have 0, 2, 4, 6."""
+    theirs, ours = _by_rank(offered), _by_rank(own)
+    if theirs.keys() != ours.keys() or len(theirs) != len(offered) or len(ours) != len(own):
+        return {}
+    return {key: theirs[ranked] for ranked, key in ours.items()}
+
+
+def _by_rank(keys: Iterable[str]) -> dict[tuple[str, ...], str]:
+    """Each key under its parts, with a layer's number replaced by its rank among its siblings, or dropped if alone."""
+    paths = {key: tuple(key.split(".")) for key in keys}
+    numbers = defaultdict(set)
+    for path in paths.values():
+        for depth, part in enumerate(path):
+            if part.isdecimal():
+                numbers[path[:depth]].add(part)
+    ranks = {parent: sorted(parts, key=int) for parent, parts in numbers.items()}
+
+    def ranked(path: tuple[str, ...]) -> Iterable[str]:
+        for depth, part in enumerate(path):
+            if not part.isdecimal():
+                yield part
+            elif len(siblings := ranks[path[:depth]]) > 1:
+                yield str(siblings.index(part))
+
+    return {tuple(ranked(path)): key for key, path in paths.items()}
+
+
+def _pair_in_order(offered: Tensors, own: Tensors) -> dict[str, str]:
+    """Pair renamed layers by position, if every shape agrees and nothing suggests that the order has changed."""
+    if [tensor.shape for tensor in offered.values()] != [tensor.shape for tensor in own.values()]:
+        return {}
+    sources = dict(zip(own, offered))
+    moved = any(source in own and source != key for key, source in sources.items())
+    # safetensors lists keys by the alphabet, in which layer 10 comes before layer 2.
+    alphabetical = list(offered) == sorted(offered) != sorted(offered, key=_natural_order)
+    return {} if moved or alphabetical else sources
+
+
+def _natural_order(key: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(9), key)
+
+
+def _leaf(key: str) -> str:
+    return key.rpartition(".")[2]
+
+
+def _shape(tensor: torch.Tensor) -> str:
+    return "x".join(map(str, tensor.shape)) or "a scalar"
