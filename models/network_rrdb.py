@@ -1,0 +1,62 @@
+"""ESRGAN's generator in its first key layout (Wang et al., 2018)."""
+
+import logging
+
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from models.basicblock import (
+    ActMode,
+    ResidualInResidual,
+    UpsampleMode,
+    chain,
+    enlarging_tail,
+    local_reach,
+    residual_trunk,
+)
+from utils.utils_limits import Limits
+
+logger = logging.getLogger("train")
+
+_GROWTH = 32
+
+
+class RRDB(nn.Module):
+    """Residual-in-residual dense blocks inside one long skip, then upsampling.
+
+    Args:
+        in_nc: Channels of the input.
+        out_nc: Channels of the output.
+        nc: Width.
+        nb: Number of blocks.
+        gc: Has no effect: the growth is 32, as in every checkpoint of KAIR's. `rrdbnet` honours it.
+        upscale: Enlargement: 3 or a power of two.
+        act_mode: Normalisation (Batch, Instance or none), then activation (ReLU or Leaky ReLU). The published
+            weights need L.
+        upsample_mode: How each step enlarges.
+    """
+
+    option_names = {"upscale": "scale"}
+
+    def __init__(
+        self,
+        in_nc: PositiveInt = 3,
+        out_nc: PositiveInt = 3,
+        nc: PositiveInt = 64,
+        nb: PositiveInt = 23,
+        gc: int = _GROWTH,
+        upscale: PositiveInt = 4,
+        act_mode: ActMode = "L",
+        upsample_mode: UpsampleMode = "upconv",
+    ) -> None:
+        super().__init__()
+        if gc != _GROWTH:
+            logger.warning('"rrdb" always grows by %d channels, so gc %s is ignored. "rrdbnet" uses it.', _GROWTH, gc)
+        self.model = chain(
+            residual_trunk(in_nc, nc, [ResidualInResidual(nc, _GROWTH, act_mode) for _ in range(nb)]),
+            enlarging_tail(nc, out_nc, upscale, act_mode, upsample_mode, bias=True),
+        )
+        self.limits = Limits(in_nc, out_nc, upscale, reach=local_reach(nb * ResidualInResidual.reach + 4, act_mode))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model(x)
