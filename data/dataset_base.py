@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-import cv2
 import numpy as np
+import PIL
 import pydantic
 from torch.utils.data import Dataset
 
@@ -24,7 +24,7 @@ Size = tuple[int, int]
 _SURVEYED_ITEMS = 1000
 _NOTICES = 10
 _WORTH_CACHING_BYTES = 16_384  # a smaller image is decoded about as fast as its entry is mapped
-_DECODER = f"image 1, OpenCV {cv2.__version__}"  # raise the number when `read_image` comes to give other pixels
+_DECODER = f"image 1, Pillow {PIL.__version__}"  # raise the number when `read_image` comes to give other pixels
 
 logger = logging.getLogger("train")
 
@@ -41,6 +41,15 @@ Roots = Annotated[str | list[str], pydantic.BeforeValidator(_as_text)]
 
 class UnreadableFile(InputError):
     """A file that cannot be decoded: the one fault that `skip_unreadable` passes over."""
+
+
+def decode_image(path: str, n_channels: int | None = 3) -> np.ndarray:
+    """`read_image` through the cache. The array is read-only."""
+    try:
+        key = f"{_DECODER}|{n_channels}|{file_key(path)}"
+    except OSError as error:
+        raise UnreadableFile(f"Cannot read {path}: {error.strerror}.") from None
+    return cached_array(key, lambda: _reading(read_image, path, n_channels), min_bytes=_WORTH_CACHING_BYTES)
 
 
 class FileOptions(Options):
@@ -90,12 +99,8 @@ class FileDataset(Dataset[Sample], ABC):
         return None
 
     def decode(self, path: str) -> np.ndarray:
-        """A file as h x w x C integers, through the cache."""
-        try:
-            key = f"{_DECODER}|{self.n_channels}|{file_key(path)}"
-        except OSError as error:
-            raise UnreadableFile(f"Cannot read {path}: {error.strerror}.") from None
-        return cached_array(key, lambda: _reading(read_image, path, self.n_channels), min_bytes=_WORTH_CACHING_BYTES)
+        """A file's contents, height and width first. Raises UnreadableFile."""
+        return decode_image(path, self.n_channels)
 
     def measure(self, path: str) -> Size:
         """A file's size, from its header."""

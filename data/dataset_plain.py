@@ -1,6 +1,9 @@
 """Pairs of images of the same size."""
 
+from typing import Annotated
+
 import numpy as np
+import pydantic
 
 from data.dataset_base import Roots, Sample
 from data.dataset_restoration import PairedOptions, RestorationDataset
@@ -8,7 +11,7 @@ from data.patches import View
 
 
 class PlainOptions(PairedOptions):
-    dataroot_L: Roots
+    dataroot_L: Annotated[Roots, pydantic.Field(min_length=1)]
     """The folder of inputs, or a list of folders."""
 
 

@@ -24,6 +24,10 @@ class RestorationOptions(FileOptions):
     """The side of a training patch, in pixels of the clean image."""
 
     @property
+    def patch_size(self) -> int:
+        return self.H_size
+
+    @property
     def reduction(self) -> int:
         """Clean images are cut to a multiple of this, and inputs from files are this many times smaller."""
         return 1
@@ -67,8 +71,9 @@ class RestorationDataset(FileDataset):
     def __init__(self, opt: Mapping[str, Any]) -> None:
         super().__init__(opt)
         self.n_channels = self.options.n_channels
-        self.patch_size: int = self.options.H_size
         self.sf: int = self.options.reduction
+        self.patch_size: int = self.options.patch_size
+        self.L_size = self.patch_size // self.sf
         self.paths_H: list[str]
         self.paths_L: list[str] | None = None
         if self.options.dataroot_L:
@@ -89,6 +94,9 @@ class RestorationDataset(FileDataset):
         """H is padded to this size."""
         return self.patch_size if self.training else 0
 
+    def view_of(self, item: int) -> View:
+        return View.draw() if self.training else WHOLE
+
     @property
     def n_items(self) -> int:
         return len(self.paths_H)
@@ -103,15 +111,16 @@ class RestorationDataset(FileDataset):
             raise InputError(f"{path} is {width}x{height}, too small to reduce by {self.sf}. Remove it.")
         if side < self.min_side:
             return f"{path} is {width}x{height}, smaller than the patch of {self.min_side}, and is padded by mirroring."
+        if self.paths_L and max(abs(high - low * self.sf) for high, low in zip(*sizes)) >= self.sf:
+            return f"{path} and {self.paths_L[item]} differ by a few pixels, which are cut off at the bottom and right."
         return None
 
     def make_sample(self, item: int, images: list[np.ndarray], view: View | None = None) -> Sample:
         height, width = self._shared_size(item, [image.shape[:2] for image in images])
         H = pad_to(images[0][: height * self.sf, : width * self.sf], self.min_side)
         L = pad_to(images[1][:height, :width], self.min_side // self.sf) if self.paths_L else None
-        view = view or (View.draw() if self.training else WHOLE)
         paths = self.files(item)
-        return {**self.degrade(view, H, L), "L_path": paths[-1], "H_path": paths[0]}
+        return {**self.degrade(view or self.view_of(item), H, L), "L_path": paths[-1], "H_path": paths[0]}
 
     def _shared_size(self, item: int, sizes: list[Size]) -> Size:
         """L's size, once both images are cut to whole pixels of it."""

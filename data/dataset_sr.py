@@ -1,8 +1,5 @@
 """Super-resolution, from bicubic reductions or from pairs of files."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import pydantic
 from pydantic import PositiveInt
@@ -39,10 +36,6 @@ class DatasetSR(RestorationDataset):
     """L is read from its file, or is the unrounded bicubic reduction of H."""
 
     Options = SROptions
-
-    def __init__(self, opt: Mapping[str, Any]) -> None:
-        super().__init__(opt)
-        self.L_size = self.patch_size // self.sf
 
     def degrade(self, view: View, H: np.ndarray, L: np.ndarray | None) -> Sample:
         window = view.window(H, self.patch_size // self.sf, self.sf)

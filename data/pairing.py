@@ -80,10 +80,9 @@ def _diagnose(size_H: tuple[int, int], size_L: tuple[int, int]) -> str:
 def _list_files(roots: str | Sequence[str]) -> list[_File]:
     files = []
     for number, root in enumerate([roots] if isinstance(roots, str) else roots):
-        paths = list_images(root)
-        shared = os.path.dirname(os.path.commonprefix(paths))
-        for path in paths:
-            relative = unicodedata.normalize("NFC", path[len(shared) :])  # macOS stores accents apart
+        for path in list_images(root):
+            relative = path.removeprefix(root) or os.path.basename(path)  # a root may be a single file
+            relative = unicodedata.normalize("NFC", relative)  # macOS stores accents apart
             *folders, name = relative.lstrip(os.sep).split(os.sep)
             files.append(_File(path, number, tuple(folders), name.rpartition(".")[0]))
     return files

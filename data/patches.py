@@ -3,6 +3,7 @@
 import random
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 
@@ -30,6 +31,8 @@ class View(NamedTuple):
     across: float = 0.0
     mode: int = 0
     whole: bool = False
+    seed: int = 0
+    """For a test sample whose degradation is random."""
 
     @classmethod
     def draw(cls) -> "View":
@@ -45,10 +48,18 @@ class View(NamedTuple):
     def cut(self, image: np.ndarray, side: int) -> np.ndarray:
         return self.window(image, side).cut(image)
 
+    def turn(self, image: np.ndarray) -> np.ndarray:
+        """A contiguous copy of the image in this view's orientation."""
+        return np.atleast_3d(cv2.merge(list(self._planes(image))))
+
     def tensor(self, image: np.ndarray) -> torch.Tensor:
         """A new float tensor of the image in this view's orientation. Integers are scaled to [0, 1]."""
-        planes = np.array(augment_img(image, self.mode).transpose(2, 0, 1), order="C")
+        planes = self._planes(image)
         return torch.from_numpy(planes if planes.dtype == np.float32 else to_float(planes))
+
+    def _planes(self, image: np.ndarray) -> np.ndarray:
+        # NumPy copies a turned image several times as fast by planes as by pixels.
+        return np.array(augment_img(image, self.mode).transpose(2, 0, 1), order="C")
 
 
 WHOLE = View(whole=True)

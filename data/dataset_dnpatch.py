@@ -1,0 +1,14 @@
+"""Gaussian denoising from a pool of patches."""
+
+from data.dataset_dncnn import DatasetDnCNN, DnCNNOptions
+from data.patch_pool import PatchPool, PoolOptions
+
+
+class DnPatchOptions(DnCNNOptions, PoolOptions):
+    pass
+
+
+class DatasetDnPatch(PatchPool, DatasetDnCNN):
+    """The samples of `dncnn`, cut at a limited number of places."""
+
+    Options = DnPatchOptions

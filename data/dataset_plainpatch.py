@@ -1,0 +1,14 @@
+"""Pairs of the same size, from a pool of patches."""
+
+from data.dataset_plain import DatasetPlain, PlainOptions
+from data.patch_pool import PatchPool, PoolOptions
+
+
+class PlainPatchOptions(PlainOptions, PoolOptions):
+    pass
+
+
+class DatasetPlainPatch(PatchPool, DatasetPlain):
+    """The samples of `plain`, cut at a limited number of places."""
+
+    Options = PlainPatchOptions
