@@ -62,8 +62,8 @@ def imsave(img: np.ndarray, img_path: StrPath) -> None:
         if not np.isfinite(img).all():
             raise InputError(f"Cannot write {img_path}: the image holds NaN or infinite values.")
         img = np.clip(img, 0, 255).round().astype(np.uint8)
-    squeezed = np.squeeze(img)
-    write_image(img_path, np.atleast_2d(squeezed) if img.ndim > 3 or img.shape[-1] > 4 else img)
+    channels_last = img.ndim == 3 and img.shape[2] <= 4
+    write_image(img_path, img if channels_last else np.atleast_2d(img.squeeze()))
 
 
 imwrite = imsave
@@ -108,11 +108,8 @@ def uint2tensor4(img: np.ndarray) -> torch.Tensor:
 
 def tensor2single(img: torch.Tensor) -> np.ndarray:
     """h x w x C, or h x w for grey, unclipped."""
-    if img.ndim < 2 or img.shape[:-3].numel() != 1:
-        array = img.detach().squeeze().float().cpu().numpy().copy()
-        return array.transpose(1, 2, 0) if array.ndim == 3 else array
-    planes = img.detach().reshape(-1, *img.shape[-2:])  # an image one pixel high keeps that axis
-    return planes.permute(1, 2, 0).squeeze(2).float().cpu().numpy().copy()
+    planes = img.detach().squeeze(tuple(range(img.ndim - 2)))  # an image one pixel high keeps that axis
+    return (planes.permute(1, 2, 0) if planes.ndim == 3 else planes).float().cpu().numpy().copy()
 
 
 def tensor2single3(img: torch.Tensor) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The one image reader and writer. Arrays are h x w x C, in RGB order, uint8 or uint16.
 
-Pillow reads headers and 8-bit pixels, because it notices damage and knows palettes and CMYK.
-OpenCV reads 16-bit colour, which Pillow would cut to 8 bits, and encodes.
+Pillow reads headers, notices damage, and decodes the odd kinds: palettes, CMYK, 8-bit alpha.
+OpenCV decodes plain PNG and JPEG, at which it is faster, and 16 bits, which Pillow would cut to 8.
 """
 
 import io
@@ -81,7 +81,7 @@ def read_picture(path: StrPath) -> Picture:
     planes = (planes.swapaxes(0, 1) if transpose else planes)[::row_step, ::column_step]
     colours = 1 if planes.shape[2] < 3 else 3
     alpha = planes[..., colours:].copy() if planes.shape[2] > colours else None
-    return Picture(np.require(planes[..., :colours], requirements="CW"), alpha, icc_profile)
+    return Picture(np.require(planes[..., :colours], requirements=("C", "W")), alpha, icc_profile)
 
 
 def image_size(path: StrPath) -> tuple[int, int]:
@@ -173,6 +173,10 @@ def _decode(image: Any, file: BinaryIO) -> np.ndarray:
     white = _white_level(image)
     if white > 255 and image.mode != "CMYK":
         return _decode_deep(image, file, white)
+    # libpng prints complaints about many colour profiles.
+    plain = image.format == "JPEG" or (image.format == "PNG" and not {"transparency", "icc_profile"} & set(image.info))
+    if plain and image.mode in ("L", "RGB"):
+        return _decode_with_opencv(file)
     grey = image.mode in _GREY_MODES
     mode = ("L" if grey else "RGB") + ("A" if image.has_transparency_data else "")
     planes = np.asarray(image if image.mode == mode else image.convert(mode))
@@ -181,17 +185,37 @@ def _decode(image: Any, file: BinaryIO) -> np.ndarray:
     return planes
 
 
-def _decode_deep(image: Any, file: BinaryIO, white: int) -> np.ndarray:
+def _decode_with_opencv(file: BinaryIO) -> np.ndarray:
     file.seek(0)
     planes = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
-    if planes is None or planes.dtype != np.uint16:
+    if planes is None:
+        raise ValueError("its pixels do not decode")
+    if planes.ndim == 2:
+        return planes[..., None]
+    return cv2.cvtColor(planes, cv2.COLOR_BGR2RGB if planes.shape[2] == 3 else cv2.COLOR_BGRA2RGBA, dst=planes)
+
+
+def _decode_deep(image: Any, file: BinaryIO, white: int) -> np.ndarray:
+    """OpenCV hands over the stored samples, so what the header says about them is applied here."""
+    tags = getattr(image, "tag_v2", {})
+    if tags.get(ExifTags.Base.PlanarConfiguration) == 2 and image.mode not in _GREY_MODES:
+        raise InputError(f"{file.name} stores 16-bit channels one after another. Save it interleaved, or as PNG.")
+    planes = _decode_with_opencv(file)
+    if planes.dtype != np.uint16:
         raise ValueError("its 16-bit pixels do not decode")
     if image.format == "PPM" and white != 65535:
-        planes = np.rint(np.minimum(planes, white) * np.float32(65535 / white)).astype(np.uint16)
-    if planes.ndim == 2:
-        return planes
-    grey_with_alpha = image.format == "PNG" and image.tile[0][3].startswith("LA")
-    return planes.take([0, 3] if grey_with_alpha else _TO_OPENCV[planes.shape[2]], axis=2)
+        return _stretch(planes, white)
+    if image.format == "PNG" and image.tile[0][3].startswith("LA"):
+        return planes[..., 2:]
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # white is zero
+        return ~planes
+    if tags.get(ExifTags.Base.ExtraSamples) == (1,):  # colour is multiplied by alpha
+        planes[..., :3] = _stretch(planes[..., :3], np.maximum(planes[..., 3:], 1))
+    return planes[..., :3] if image.mode in ("RGB", "RGBX") and "transparency" not in image.info else planes
+
+
+def _stretch(planes: np.ndarray, white: int | np.ndarray) -> np.ndarray:
+    return np.rint(np.minimum(planes / white, 1) * 65535).astype(np.uint16)
 
 
 def _white_level(image: Any) -> int:

@@ -18,7 +18,7 @@ _JPEG_BLOCK = 8
 
 
 def calculate_psnr(img1: np.ndarray, img2: np.ndarray, border: int = 0) -> float:
-    errors = [np.mean(np.square(a - b)) for a, b in _plane_pairs(img1, img2, border, "PSNR")]
+    errors = [_squared_error(a, b) for a, b in _plane_pairs(img1, img2, border, "PSNR")]
     return _decibels(float(np.mean(errors)))
 
 
@@ -29,7 +29,7 @@ def calculate_ssim(img1: np.ndarray, img2: np.ndarray, border: int = 0) -> float
 def calculate_psnrb(img1: np.ndarray, img2: np.ndarray, border: int = 0) -> float:
     """PSNR with a penalty for blockiness in `img1`, which must be the estimate."""
     pairs = _plane_pairs(img1, img2, border, "PSNR-B", 2 * _JPEG_BLOCK)
-    return float(np.mean([_decibels(np.mean(np.square(a - b)) + _blockiness(a)) for a, b in pairs]))
+    return float(np.mean([_decibels(_squared_error(a, b) + _blockiness(a)) for a, b in pairs]))
 
 
 # name -> (function, whether it scores Y, the smallest side for which it is defined)
@@ -88,6 +88,10 @@ def _plane_pairs(
         raise InputError(f"{metric} needs {smallest} x {smallest} pixels inside a border of {border}, not {h} x {w}.")
     first, second = (np.atleast_3d(img)[border : h - border, border : w - border] for img in (img1, img2))
     return ((first[..., c].astype(np.float64), second[..., c].astype(np.float64)) for c in range(first.shape[2]))
+
+
+def _squared_error(a: np.ndarray, b: np.ndarray) -> float:
+    return cv2.norm(a, b, cv2.NORM_L2SQR) / a.size
 
 
 def _decibels(squared_error: float) -> float:

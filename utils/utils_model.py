@@ -5,6 +5,7 @@ The modes give KAIR's results. New code is better served by `utils_inference.run
 
 import os
 import re
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 
@@ -36,7 +37,7 @@ def test_mode(
     sf: int = 1,
     modulo: int = 1,
 ) -> torch.Tensor:
-    modes = {
+    modes: dict[int, Callable[[Forward, torch.Tensor], torch.Tensor]] = {
         0: test,
         1: partial(test_pad, modulo=modulo, sf=sf),
         2: partial(test_split, refield=refield, min_size=min_size, sf=sf, modulo=modulo),

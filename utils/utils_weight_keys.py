@@ -12,6 +12,8 @@ from utils.utils_errors import some
 
 Tensors = dict[str, torch.Tensor]
 
+SCORES = ("top1", "weight_scale", "epoch")  # what classifiers save beside unwrapped weights
+
 _STEP_COUNTER = "num_batches_tracked"  # files from before torch 0.4.1, and many converted ones, lack it
 
 
@@ -40,14 +42,14 @@ class Match:
 def match_tensors(tensors: Tensors, network: nn.Module, *, by_position: bool) -> Match:
     """Pair by name, allowing for gaps in the numbers of layers. `by_position` also allows for renamed layers."""
     own, derived = stored_state(network), _derived_keys(network)
-    offered = {key: tensor for key, tensor in tensors.items() if key not in derived and _leaf(key) != _STEP_COUNTER}
+    offered = _without(tensors, derived | (set(SCORES) - own.keys()))
     sources = {key: key for key in own if key in offered}  # the network's key -> the file's
     if own.keys() != offered.keys():
         sources = _pair_renumbered(offered, own) or (by_position and _pair_in_order(offered, own)) or sources
 
     found, misshapen = {}, []
     for key, source in sources.items():
-        if offered[source].shape == own[key].shape:
+        if _shape(offered[source]) == _shape(own[key]):
             found[key] = offered[source]
         else:
             misshapen.append(f"{key} is {_shape(offered[source])} in the file but {_shape(own[key])} in the network")
@@ -68,10 +70,7 @@ def match_tensors(tensors: Tensors, network: nn.Module, *, by_position: bool) ->
 
 def stored_state(network: nn.Module) -> Tensors:
     """The entries of the state dict that a file must supply."""
-    derived = _derived_keys(network)
-    return {
-        key: value for key, value in network.state_dict().items() if key not in derived and _leaf(key) != _STEP_COUNTER
-    }
+    return _without(network.state_dict(), _derived_keys(network))
 
 
 def under_prefix(tensors: Tensors, prefix: str) -> Tensors:
@@ -127,7 +126,7 @@ def _by_rank(keys: Iterable[str]) -> dict[tuple[str, ...], str]:
 
 def _pair_in_order(offered: Tensors, own: Tensors) -> dict[str, str]:
     """Pair renamed layers by position, if every shape agrees and nothing suggests that the order has changed."""
-    if [tensor.shape for tensor in offered.values()] != [tensor.shape for tensor in own.values()]:
+    if list(map(_shape, offered.values())) != list(map(_shape, own.values())):
         return {}
     sources = dict(zip(own, offered))
     moved = any(source in own and source != key for key, source in sources.items())
@@ -140,9 +139,9 @@ def _natural_order(key: str) -> str:
     return re.sub(r"\d+", lambda number: number[0].zfill(9), key)
 
 
-def _leaf(key: str) -> str:
-    return key.rpartition(".")[2]
+def _without(tensors: Tensors, keys: Collection[str]) -> Tensors:
+    return {key: tensor for key, tensor in tensors.items() if key not in keys and not key.endswith(_STEP_COUNTER)}
 
 
-def _shape(tensor: torch.Tensor) -> str:
-    return "x".join(map(str, tensor.shape)) or "a scalar"
+def _shape(entry: object) -> str:
+    return "x".join(map(str, getattr(entry, "shape", ()))) or "a scalar"

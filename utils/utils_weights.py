@@ -4,7 +4,6 @@ import copy
 import json
 import logging
 import re
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,14 +15,14 @@ from utils import utils_bnorm
 from utils.utils_errors import InputError, some
 from utils.utils_files import StrPath, atomic_write
 from utils.utils_folders import suffix_of
-from utils.utils_tensorfile import DESCRIPTION_KEY, load_tensors
-from utils.utils_weight_keys import Match, Tensors, match_tensors, prefixes_holding, stored_state, under_prefix
+from utils.utils_tensorfile import DESCRIPTION_KEY
+from utils.utils_tensorfile import load_tensors as load_tensors
+from utils.utils_weight_keys import SCORES, Match, Tensors, match_tensors, prefixes_holding, stored_state, under_prefix
 
 logger = logging.getLogger("train")
 
 _WRAPPERS = ("params", "params_ema", "state_dict", "model_state_dict", "encoder", "model", "net")
 _PARALLEL_PREFIX = re.compile(r"^(module\.|_orig_mod\.)+")
-_SCORES = ("top1", "weight_scale", "epoch")  # what classifiers save beside unwrapped weights
 _MOMENTUM_ENCODER = "encoder_k."
 
 
@@ -48,7 +47,8 @@ def save_weights(path: StrPath, network: nn.Module, description: dict[str, Any] 
     """Write a bare state dict, or safetensors if the name ends so. Equal weights give equal bytes."""
     state = network.state_dict()
     for key, tensor in state.items():
-        state[key] = tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
+        if isinstance(tensor, torch.Tensor):  # a module's extra state may be anything
+            state[key] = tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
     text = None if description is None else json.dumps(description, sort_keys=True)
     with atomic_write(path) as file:
         if suffix_of(path) == ".safetensors":
@@ -75,6 +75,8 @@ def load_weights(
     reported. `prefix` picks one part of a larger model. A refused file leaves the network as it was.
     """
     weights = read_weights(path, param_key)
+    if {key.partition(".")[0] for key in network.state_dict()} == {"module"}:
+        network = network.get_submodule("module")  # its file has just lost this prefix
     source = f"{path} ('{weights.wrapper}')" if weights.wrapper else str(path)
     if prefix is None:
         prefix = _find_prefix(weights.tensors, network, source, preferred=f"{param_key}.")
@@ -131,7 +133,7 @@ def _load(network: nn.Module, tensors: Tensors, source: str, *, strict: bool, ad
 
 
 def _is_usable(tensor: torch.Tensor, network: nn.Module, key: str) -> bool:
-    if tensor.isfinite().all():
+    if not isinstance(tensor, torch.Tensor) or tensor.isfinite().all():
         return True
     own = dict(network.named_buffers()).get(key)  # masks and quantisation ranges start out infinite
     return own is not None and bool(own.isinf().any()) and not tensor.isnan().any()
@@ -215,11 +217,11 @@ def _state_dicts(content: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tup
         yield keys, content
     if len(keys) < 2:
         for key, value in content.items():
-            if key not in _SCORES:
+            if key not in SCORES:
                 yield from _state_dicts(value, (*keys, str(key)))
 
 
-def _module_state(record: OrderedDict[str, Any], prefix: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+def _module_state(record: object, prefix: str = "") -> Iterator[tuple[str, torch.Tensor]]:
     """The state dict of a module that was pickled whole, from the attributes of its stand-in."""
     attributes = vars(record)
     for name, tensor in {**attributes.get("_parameters", {}), **attributes.get("_buffers", {})}.items():
@@ -231,7 +233,7 @@ def _module_state(record: OrderedDict[str, Any], prefix: str = "") -> Iterator[t
 
 
 def _is_entry(key: object, value: object) -> bool:
-    return isinstance(key, str) and isinstance(value, torch.Tensor) and key not in _SCORES
+    return isinstance(key, str) and (isinstance(value, torch.Tensor) or key.endswith("_extra_state"))
 
 
 def _is_optimizer(content: object) -> bool:
@@ -239,7 +241,7 @@ def _is_optimizer(content: object) -> bool:
 
 
 def _strip_parallel(tensors: Tensors) -> Tensors:
-    if not all(_PARALLEL_PREFIX.match(key) for key in tensors):
+    if not all(_PARALLEL_PREFIX.match(key) or key in SCORES for key in tensors):
         return tensors  # here `module` is the name of a part
     return {_PARALLEL_PREFIX.sub("", key): tensor for key, tensor in tensors.items()}
 
