@@ -31,7 +31,7 @@ def bsrgan(image: np.ndarray, rng: Generator, scale: int) -> np.ndarray:
         return next(reductions)(image, rng)  # the rough step comes first, wherever the shuffle puts the two
 
     blur_once = partial(_blur, scale=scale)
-    operations = [blur_once, blur_once, reduce, reduce, _gaussian_noise, _sometimes(0.9, _jpeg)]
+    operations: list[Operation] = [blur_once, blur_once, reduce, reduce, _gaussian_noise, _sometimes(0.9, _jpeg)]
     return _apply([*_shuffled(operations, rng), _jpeg], image, rng)
 
 

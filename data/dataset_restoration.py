@@ -77,7 +77,7 @@ class RestorationDataset(FileDataset):
         self.paths_H: list[str]
         self.paths_L: list[str] | None = None
         if self.options.dataroot_L:
-            pair_by = getattr(self.options, "pair_by", "name")
+            pair_by: PairBy = getattr(self.options, "pair_by", "name")
             self.paths_H, self.paths_L = list_pairs(self.options.dataroot_H, self.options.dataroot_L, pair_by)
         else:
             self.paths_H = list_images(self.options.dataroot_H)

@@ -47,9 +47,8 @@ def blur_and_decimate(image: np.ndarray, kernel: np.ndarray, scale: int) -> np.n
     height, width = image.shape[:2]
     rows, columns = ((np.arange(side) - side // 2) % length for side, length in zip(kernel.shape, (height, width)))
     wrapped = np.bincount((rows[:, None] * width + columns).ravel(), kernel.ravel(), height * width)
-    wrapped *= 255 / np.iinfo(image.dtype).max
     spectrum = fft.rfft2(image.transpose(2, 0, 1).astype(np.float64, order="C"))
-    spectrum *= fft.rfft2(wrapped.reshape(height, width))
+    spectrum *= fft.rfft2(wrapped.reshape(height, width) * (255 / np.iinfo(image.dtype).max))
     # Keeping every s-th row adds up the spectrum's s bands, which leaves less to transform back.
     bands = spectrum.reshape(len(spectrum), scale, height // scale, -1).mean(axis=1)
     levels = fft.irfft2(bands, (height // scale, width))[..., ::scale]

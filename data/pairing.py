@@ -20,6 +20,7 @@ _WORDS = (
 _MARKER = rf"(?<![a-z])(?:{_WORDS})(?:x\d\d?)?(?![a-z])|x\d\d?[dmw]?(?![a-z\d])|(?<![a-z\d])\d\d?x(?![a-z\d])"
 _ANY_MARKER = re.compile(_MARKER)
 _LAST_MARKER = re.compile(rf"[-_. ]*(?:{_MARKER})$")
+_LAST_SCALE = re.compile(r"[-_. ]?x\d\d?$")
 _SEPARATORS = re.compile(r"[-_. ]+")
 
 
@@ -92,6 +93,10 @@ def _as_is(name: str) -> str:
     return name
 
 
+def _without_scale(name: str) -> str:
+    return _LAST_SCALE.sub("", name.lower())
+
+
 def _without_last_marker(name: str) -> str:
     return _LAST_MARKER.sub("", name.lower())
 
@@ -104,6 +109,7 @@ def _readings(targets: list[_File], inputs: list[_File]) -> Iterator[tuple[Seque
     """A key for each target and each input, under ever looser readings of their names."""
     rules: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
         (_as_is, _as_is),
+        (str.lower, _without_scale),
         (str.lower, _without_last_marker),
         (_without_last_marker, _without_last_marker),
         (_without_markers, _without_markers),

@@ -63,7 +63,7 @@ def random_motion_kernel(rng: np.random.Generator) -> np.ndarray:
     """USRNet's camera shake: the trace of a random path, sometimes enlarged."""
     side = USRNET_KERNEL_SIDE
     trace = _trace_of(_random_path(rng), rng)[:side, :side]
-    kernel = np.zeros((side, side))
+    kernel: np.ndarray = np.zeros((side, side))
     start = (side - len(trace)) // 2
     kernel[start : start + len(trace), start : start + len(trace)] = trace
     if rng.random() < 0.25:
