@@ -92,7 +92,7 @@ class PerceptualLoss(nn.Module):
         estimated, wanted = self.vgg(x), self.vgg(gt.detach())
         if isinstance(estimated, Tensor):
             return self.lossfn(estimated, wanted)
-        return sum(weight * self.lossfn(a, b) for weight, a, b in zip(self.weights, estimated, wanted))
+        return torch.stack([weight * self.lossfn(a, b) for weight, a, b in zip(self.weights, estimated, wanted)]).sum()
 
 
 def _one_for_each(weights: float | Sequence[float], count: int) -> list[float]:

@@ -74,7 +74,8 @@ class SwinIR(nn.Module):
         if not 0 <= drop_path_rate < 1:
             raise ValueError(f"drop_path_rate must be at least 0 and below 1, not {drop_path_rate}")
         self.upscale, self.upsampler, self.img_range = upscale, upsampler, img_range
-        self.register_buffer("mean", torch.tensor(_RGB_MEAN if in_chans == 3 else [0.0]).view(1, -1, 1, 1), False)
+        mean = torch.tensor(_RGB_MEAN if in_chans == 3 else [0.0])
+        self.register_buffer("mean", mean.view(1, -1, 1, 1), persistent=False)
 
         self.conv_first = conv(in_chans, embed_dim)
         self.patch_embed = nn.Sequential(OrderedDict(norm=nn.LayerNorm(embed_dim)))
@@ -99,7 +100,7 @@ class SwinIR(nn.Module):
                 nn.init.zeros_(module.bias)
 
         # A group's first block sees across a window, and each later one half a window further.
-        in_attention = sum(self.window - 1 + (depth - 1) * (self.window + 1) // 2 + depth // 2 for depth in depths)
+        in_attention = sum(self.window - 1 + (depth - 1) * math.ceil(self.window / 2) for depth in depths)
         in_convolutions = 4 + (len(depths) + 1) * (1 if resi_connection == "1conv" else 2)
         grid = math.lcm(window_size, self.window)
         self.limits = Limits(
@@ -134,9 +135,9 @@ class _Group(nn.Module):
         self.use_checkpoint = use_checkpoint
 
     def forward(self, tokens: Tensor, mask: Tensor | None) -> Tensor:
+        recompute = self.use_checkpoint and self.training
         x = tokens
         for block in self.residual_group["blocks"].children():
-            recompute = self.use_checkpoint and self.training
             x = checkpoint(block, x, mask, use_reentrant=False) if recompute else block(x, mask)
         return tokens + self.conv(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
@@ -201,8 +202,9 @@ class _WindowAttention(nn.Module):
             bias = (bias + mask[:, None].to(qkv.dtype)).flatten(0, 1)
             qkv = qkv.reshape(3, -1, bias.shape[0], tokens, dim // self.heads)
         attended = F.scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], attn_mask=bias[None].contiguous())
-        attended = attended.reshape(count, self.heads, tokens, -1)
-        return self.proj(attended.transpose(1, 2).reshape(count, tokens, dim))
+        # Kernels differ in the layout that they return, so a reshape traced as a view would break the ONNX export.
+        attended = attended.unflatten(1, (-1, self.heads)).transpose(2, 3).clone(memory_format=torch.contiguous_format)
+        return self.proj(attended.view(count, tokens, dim))
 
 
 def _to_windows(x: Tensor, window: int) -> Tensor:
@@ -251,10 +253,10 @@ def _head(upsampler: str | None, dim: int, channels: int, scale: int) -> dict[st
     elif upsampler == "nearest+conv":
         if scale != 4:
             raise ValueError(f'upsampler "nearest+conv" enlarges by 4, so upscale cannot be {scale}')
-        for step in ("up1", "up2", "hr"):
-            head[f"resize_{step}"] = nn.Identity() if step == "hr" else nn.Upsample(scale_factor=2)
-            head[f"conv_{step}"] = conv(width, width)
-            head[f"act_{step}"] = nn.LeakyReLU(0.2, inplace=True)
+        act = nn.LeakyReLU(0.2, inplace=True)
+        for step in ("up1", "up2"):
+            head |= {step: nn.Upsample(scale_factor=2), f"conv_{step}": conv(width, width), f"act_{step}": act}
+        head |= {"conv_hr": conv(width, width), "act_hr": act}
     else:
         raise ValueError(f'there is no upsampler "{upsampler}"')
     return head | {"conv_last": conv(width, channels)}

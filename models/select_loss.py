@@ -58,7 +58,7 @@ def define_loss(opt_train: Mapping[str, Any] | None, prefix: str = "G_") -> tupl
         logger.info("The ssim loss is 1 - SSIM. With a positive weight KAIR minimises SSIM, which destroys the image.")
         factory = DissimilarityLoss
     try:
-        loss = factory(**arguments) if inspect.isclass(factory) else _FunctionLoss(factory, arguments)
+        loss: Any = factory(**arguments) if inspect.isclass(factory) else _FunctionLoss(factory, arguments)
     except (TypeError, ValueError) as error:
         raise InputError(
             f"train.{prefix}lossfn_args: {arguments} do not suit {options.lossfn_type}: {error}"

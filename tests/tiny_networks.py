@@ -1,0 +1,44 @@
+"""A tiny section and matching inputs for every built-in network."""
+
+import torch
+
+from models.select_network import DISCRIMINATORS, NETWORKS, build_network
+
+GENERATORS = [name for name in NETWORKS.entries if name != "spandrel"]
+
+_SMALL = {"nc": 8, "nb": 2, "nf": 8, "gc": 32, "scale": 2, "base_nc": 8}
+_SPECIAL = {
+    "dncnn": {"nb": 4},
+    "rrdb": {"nb": 1},
+    "rrdbnet": {"nb": 1, "gc": 4},
+    "drunet": {"nc": [4, 6, 8, 10], "nb": 1},
+    "usrnet": {"nc": [4, 6, 8, 10], "nb": 1, "n_iter": 2, "h_nc": 4},
+    "swinir": {
+        "img_size": 8,
+        "window_size": 4,
+        "embed_dim": 8,
+        "depths": [2],
+        "num_heads": [2],
+        "upsampler": "pixelshuffledirect",
+    },
+}
+_SIZES = {"96": 96, "128": 128, "SN": 128, "192": 192}
+
+
+def tiny_section(name, **changes):
+    fixed_size = {"base_nc": 64} if name.startswith("discriminator_vgg") else {}
+    return {"net_type": name} | _SMALL | _SPECIAL.get(name, {}) | fixed_size | changes
+
+
+def tiny_network(name, **changes):
+    return build_network(tiny_section(name, **changes), NETWORKS if name in NETWORKS.entries else DISCRIMINATORS)
+
+
+def inputs_for(network, height=16, width=24, batch=2):
+    name = network.spec["net_type"]
+    if size := _SIZES.get(name.rpartition("_")[2]):
+        batch, height, width = 1, size, size
+    image = torch.rand(batch, network.limits.in_channels if name in NETWORKS.entries else 3, height, width)
+    sigma = torch.full((batch, 1, 1, 1), 0.1)
+    extra = {"ffdnet": [sigma], "usrnet": [torch.full((batch, 1, 1, 1), 1.0), 2, sigma]}
+    return [image, *extra.get(name, [])]
