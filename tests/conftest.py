@@ -6,6 +6,8 @@ import pytest
 # Tests run side by side, and their networks are too small to gain from threads.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+pytest.register_assert_rewrite("harness")
+
 
 @pytest.fixture(scope="session")
 def reference():
@@ -31,3 +33,15 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A working folder with synthetic photos and a tiny denoiser's option file."""
+    from harness import Project, draw_photos
+
+    draw_photos(tmp_path / "train", 5)
+    draw_photos(tmp_path / "test", 2, seed=1)
+    made = Project(tmp_path)
+    yield made
+    made.close()

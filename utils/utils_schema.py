@@ -105,6 +105,9 @@ class Block:
     options: type[Options]
     prefix: str = ""
 
+    def keys(self) -> list[str]:
+        return [self.prefix + name for name in self.options.model_fields]
+
 
 @dataclass(frozen=True)
 class Choice:

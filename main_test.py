@@ -1,0 +1,107 @@
+"""Score a model on its test sets, or run it on your own files.
+
+python main_test.py --opt options/denoising/dncnn.json
+python main_test.py --model_path 5000_G.pth --input photos --output restored
+"""
+
+# torch takes seconds to import, so it waits until the flags and the option file are known to be sound.
+from __future__ import annotations
+
+import argparse
+import logging
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from utils.utils_cli import exit_status, parser_with_options
+from utils.utils_errors import InputError
+from utils.utils_layers import Layers
+from utils.utils_schema import Declaration
+from utils.utils_task import Request
+
+logger = logging.getLogger("train")
+
+
+def score(opt: dict[str, Any], output: str | None, json_path: str | None) -> int:
+    from data.loader import testing_sets
+    from models.select_model import load_Model
+    from utils.utils_evaluation import evaluate
+    from utils.utils_files import atomic_write
+    from utils.utils_imageio import write_image
+    from utils.utils_records import to_json
+    from utils.utils_report import format_result, result_json
+
+    loaders = testing_sets(opt)
+    if not loaders:
+        raise InputError(f"{opt['opt_path']}: there is no datasets.test to score. For your own files, give --input.")
+    if not opt["meta"]:  # foreign weights do not say what they were trained on
+        opt["meta"] = getattr(next(iter(loaders.values())).dataset, "meta", None) or {}
+    model = load_Model(opt)
+
+    def keep(test_set: str, sample: str, visuals: Mapping[str, Any]) -> None:
+        if "E" in visuals:
+            write_image(Path(str(output), test_set, f"{Path(sample).stem}_E.png"), visuals["E"])
+
+    reports = {}
+    for name, loader in loaders.items():
+        rounds = loader.rounds(model.test_batch_size)
+        result = evaluate(model, rounds, pictures=None if output else 0, sink=partial(keep, name))["G"]
+        for title, picture in result.pictures.items() if output else ():
+            keep(name, title, {"E": picture})
+        protocol = {"weights": opt["path"]["pretrained_netG"], "protocol": model.describe_protocol()}
+        reports[name] = {**result_json(result), **protocol}
+        print(f"\ndatasets.{name}\nweights:  {protocol['weights']}\nprotocol: {protocol['protocol']}\n")
+        print(format_result(result))
+    if json_path:
+        first = next(iter(reports.values()))
+        with atomic_write(json_path) as file:
+            file.write(to_json({**first, "sets": reports} if len(reports) > 1 else first, indent=2).encode())
+    return 0
+
+
+def declarations(scoring: bool, opt: Mapping[str, Any]) -> Iterator[Declaration]:
+    from data.loader import dataset_declarations
+    from models.select_model import MODEL_CHOICE
+
+    yield MODEL_CHOICE
+    yield from dataset_declarations(
+        name for name, block in opt["datasets"].items() if scoring and block["phase"] != "train"
+    )
+
+
+def start(args: argparse.Namespace) -> int:
+    layers = Layers()
+    if args.opt:
+        layers.add_file(Path(args.opt).expanduser())
+    if args.input and args.json:
+        raise InputError("--json holds scores, and files given by --input have no targets to be scored against.")
+    flags = [f"test.tile={args.tile}"] * (args.tile is not None) + ["test.x8=true"] * args.x8
+
+    from models.select_model import infer_options, load_Model
+    from utils.utils_trained import trained_options
+
+    declare = partial(declarations, args.input is None)
+    opt = trained_options(layers, args.opt, args.model_path, [*args.set, *flags], declare, infer_options)
+    if args.input is None:
+        return score(opt, args.output, args.json)
+    if failed := load_Model(opt).predict(Request(args.input, args.output, args.query)):
+        raise InputError(f"{failed} of the files in {args.input} failed, as told above. The others are done.")
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = parser_with_options(__doc__, required=False)
+    parser.add_argument("--model_path", metavar="FILE", help="the weights; by default the run's newest")
+    parser.add_argument("--json", metavar="FILE", help="also write the scores here")
+    parser.add_argument("--input", metavar="FILE_OR_DIR", help="run on these files, as they are, instead of scoring")
+    parser.add_argument("--output", metavar="DIR", help="the folder for the results")
+    parser.add_argument("--query", metavar="TEXT", help="the phrase to look for, for grounding")
+    parser.add_argument("--tile", type=int, metavar="N", help="work in tiles of N pixels; 0: never")
+    parser.add_argument("--x8", action="store_true", help="average over the eight flips and quarter turns")
+    return exit_status(partial(start, parser.parse_args(argv)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,157 @@
+"""Train a model from an option file. The same command again resumes the run.
+
+python main_train.py --opt options/denoising/dncnn.json --set datasets.train.dataroot_H=photos
+"""
+
+# torch takes seconds to import, so it waits until the flags and the option file are known to be sound.
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from utils import utils_option
+from utils.utils_cli import boolean, exit_status, parser_with_options
+from utils.utils_errors import InputError
+from utils.utils_schema import Declaration
+
+if TYPE_CHECKING:
+    from data.loader import TestLoader, TrainLoader
+    from models.model_base import ModelBase
+
+logger = logging.getLogger("train")
+
+
+def train(opt: dict[str, Any]) -> int:
+    """The one loop for every task. Every rank runs it, and it returns the exit status."""
+    from utils.utils_device import keep_freed_memory
+    from utils.utils_progress import Progress
+    from utils.utils_run import Run
+    from utils.utils_validation import Validation
+
+    keep_freed_memory()
+    with Run(opt) as run:
+        model, loader, test_loaders = build(opt, run.seed)
+        run.start(model)
+        validation = Validation(run, model, test_loaders)
+
+        step = first = run.step
+        if validation.due(step):  # the run was cut off between this step's save and its validation
+            validation(step, loader.stream.epoch(step))
+
+        with (
+            loader.steps(step + 1, run.last_step, pin_memory=model.device.type == "cuda") as batches,
+            closing(Progress(step, run.last_step)) as progress,
+        ):
+            batches = progress.timed(batches)
+            while not (status := run.stop_status()) and not run.stalled() and (batch := next(batches, None)):
+                step += 1
+                model.train_step(batch, step)
+                progress.advance(model.current_log() or {}, model.current_learning_rate())
+
+                if run.every(run.options.checkpoint_print, step):
+                    run.log(model, step, loader.stream.epoch(step), progress.figures())
+                if run.every(run.options.checkpoint_save, step):
+                    run.save(model, step)
+                if validation.due(step):
+                    validation(step, loader.stream.epoch(step))
+
+            run.save(model, step)
+            progress.report()
+
+        if status:
+            logger.info(f"Stopped after step {step:,}. The same command goes on from there.")
+        elif run.stalled():
+            logger.info(f"Finished early at step {step:,}: no new best in {run.options.early_stop} validations.")
+        elif step == first:
+            logger.info(f"This run is already finished, at step {step:,}. Raise train.total_iter to continue it.")
+        else:
+            logger.info(f"Finished at step {step:,}. The weights are in {run.models}.")
+        return status
+
+
+def build(
+    opt: dict[str, Any], seed: int, ranks: int | None = None
+) -> tuple[ModelBase, TrainLoader, dict[str, TestLoader]]:
+    """The data first: the task may need its `meta`, and the schedule its length."""
+    from data.loader import TrainLoader, build_dataset, testing_sets
+    from models.select_model import define_Model
+    from utils.utils_seed import seed_generators
+
+    train_set = build_dataset(opt, "train", seed)
+    loader = TrainLoader(train_set, opt["datasets"]["train"], seed, ranks)
+    opt["meta"] = utils_option.dict_to_nonedict(getattr(train_set, "meta", None) or {})
+
+    lengths = opt["train"]
+    lengths["iters_per_epoch"] = len(train_set) / loader.stream.batch_size
+    if lengths["total_epoch"] is not None:
+        steps = loader.stream.steps_for(lengths["total_epoch"])
+        lengths["total_iter"] = steps if lengths["total_iter"] is None else min(steps, lengths["total_iter"])
+
+    test_loaders = testing_sets(opt)
+    seed_generators(seed, "model")
+    return define_Model(opt), loader, test_loaders
+
+
+def check(opt: dict[str, Any]) -> int:
+    """Read every file, take one step and score one sample, without writing anything."""
+    from data.loader import check_datasets
+    from utils.utils_launch import planned_processes
+    from utils.utils_validation import try_one_sample
+
+    check_datasets(opt)
+    model, loader, test_loaders = build(opt, opt["train"]["manual_seed"] or 0, planned_processes(opt))
+    model.init_train()
+    model.reach_step(0)
+    with loader.steps(1, 1) as batches:
+        model.train_step(next(batches), 1)
+    if model.stepper.guard.in_a_row:
+        raise InputError(f"{opt['opt_path']}: the first step is not finite: {dict(model.current_log())}")
+    try_one_sample(model, test_loaders, opt["train"]["best_metric"])
+    losses = ", ".join(f"{name} {float(value):.3e}" for name, value in (model.current_log() or {}).items())
+    print(f"OK: the options and the data are sound, and one step ran ({losses}). Nothing was written.")
+    return 0
+
+
+def declarations(opt: Mapping[str, Any]) -> Iterator[Declaration]:
+    from data.loader import dataset_declarations
+    from models.select_model import MODEL_CHOICE
+
+    yield MODEL_CHOICE
+    yield from dataset_declarations({"train": None, **opt["datasets"]})
+
+
+def start(args: argparse.Namespace) -> int:
+    if args.check:
+        sys.dont_write_bytecode = True
+        os.environ["KAIRKIT_CACHE_GB"] = "0"
+    layers = utils_option.read_layers(args.opt, args.set)
+    if args.dist is not None:
+        layers.add({"dist": args.dist}, "--dist")
+    opt = utils_option.dict_to_nonedict(utils_option.resolve(layers, args.opt, True, declarations))
+    if len(layers.files) > 1:
+        logger.info(f"Options from {', then '.join(map(str, layers.files))}.")
+    if args.check:
+        return check(opt)
+
+    from utils.utils_launch import launch
+
+    return launch(opt, args.launcher, partial(train, opt), restart=partial(exit_status, partial(start, args)))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = parser_with_options(__doc__, required=True)
+    parser.add_argument("--check", action="store_true", help="check the options and data, run one step, write nothing")
+    parser.add_argument("--dist", nargs="?", const=True, type=boolean, help="override the option `dist`")
+    parser.add_argument("--launcher", default="pytorch", choices=["pytorch", "slurm", "none"], help="who starts ranks")
+    parser.add_argument("--local_rank", "--local-rank", type=int, help="set by torch's older launcher")
+    return exit_status(partial(start, parser.parse_args(argv)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

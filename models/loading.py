@@ -1,0 +1,103 @@
+"""Which weights a task starts from, and what its own weights files say of themselves."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from pathlib import PureWindowsPath
+from typing import TYPE_CHECKING, Any
+
+from torch import nn
+
+from models.discovery import networks
+from models.wrapper import bare
+from utils.utils_errors import InputError
+from utils.utils_schema import Block, Options
+from utils.utils_weights import load_backbone
+
+if TYPE_CHECKING:
+    from models.model_base import ModelBase
+
+DESCRIPTION_FORMAT = 1
+
+logger = logging.getLogger("train")
+
+
+class StartOptions(Options):
+    pretrained_netG: str | None = None
+    """Weights that a fresh run starts from. The run's own checkpoint wins over them."""
+    pretrained_netE: str | None = None
+    """Weights that E starts from. By default a copy of G."""
+    pretrained_optimizerG: str | None = None
+    """State that G's optimiser starts from, with `G_optimizer_reuse`."""
+    init_from: str | None = None
+    """Weights for the whole of G, loaded strictly. `pretrained_netG` wins over them."""
+    backbone_init_from: str | None = None
+    """Weights for G's `backbone` alone, loaded strictly. `init_from` wins over them."""
+
+
+class ParamOptions(Options):
+    strict: bool = True
+    """Demand the same tensors in the file as in the network. Otherwise match by name and shape, and report the rest."""
+    key: str | None = None
+    """The key that wraps the weights in the file. By default `params`, or for E `params_ema`, or any usual one."""
+
+
+DECLARATIONS = (
+    Block(("path",), StartOptions),
+    Block(("train",), ParamOptions, "G_param_"),
+    Block(("train",), ParamOptions, "E_param_"),
+)
+
+
+def load_networks(task: ModelBase) -> None:
+    paths = task.opt.get("path") or {}
+    for label, network in networks(task).items():
+        options = ParamOptions.read(task.opt_train, f"{label}_param_", "train")
+        key = options.key or ("params_ema" if label == "E" else "params")
+        if path := paths.get(f"pretrained_net{label}"):
+            task.load_network(path, network, strict=options.strict, param_key=key)
+        elif label == "G" and paths.get("init_from"):
+            task.load_network(paths["init_from"], network, param_key=key)
+        elif label == "G" and paths.get("backbone_init_from"):
+            load_backbone(_backbone(bare(network)), paths["backbone_init_from"])
+    if hasattr(task, "netE"):
+        if any(getattr(bare(network), "batchnorm_folded", False) for network in (task.netG, task.netE)):
+            task.merge_bnorm_test()
+        if not paths.get("pretrained_netE"):
+            task.update_E(0)
+
+
+def optimizer_file(opt: Mapping[str, Any], label: str) -> str | None:
+    """As in KAIR, an optimiser's file counts only together with its `reuse` option."""
+    path = (opt.get("path") or {}).get(f"pretrained_optimizer{label}")
+    if path and not opt["train"].get(f"{label}_optimizer_reuse"):
+        logger.warning(f"path.pretrained_optimizer{label} is not read, as train.{label}_optimizer_reuse is false.")
+        return None
+    return path
+
+
+def describe(opt: Mapping[str, Any], network: nn.Module, label: str, step: int) -> dict[str, Any]:
+    """Nothing here depends on the time or the folder, so equal runs write equal files."""
+    source, colon, name = str(opt.get("model")).rpartition(":")
+    options = {key: opt.get(key) for key in ("scale", "n_channels")}
+    options["model"] = PureWindowsPath(source).name + colon + name  # splits at either kind of slash
+    options["netG" if label == "E" else f"net{label}"] = getattr(network, "spec", None)
+    return {
+        "format": DESCRIPTION_FORMAT,
+        "label": label,
+        "step": step,
+        "folded": bool(getattr(network, "batchnorm_folded", False)),
+        "options": options,
+        "meta": opt.get("meta") or {},
+    }
+
+
+def _backbone(network: nn.Module) -> nn.Module:
+    backbone = getattr(network, "backbone", None)
+    if not isinstance(backbone, nn.Module):
+        raise InputError(
+            f"path.backbone_init_from: {type(network).__name__} has no part named `backbone`. To load the layers "
+            "that fit, use path.pretrained_netG with train.G_param_strict false."
+        )
+    return backbone

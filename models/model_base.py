@@ -1,0 +1,315 @@
+"""The base class of every task."""
+
+import copy
+import logging
+import os
+import warnings
+from abc import ABC
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from models import discovery, loading, optimizers, photos, scoring
+from models.ema import AverageOptions, update_average
+from models.schedules import Schedule, ScheduleOptions
+from models.select_network import NETWORKS
+from models.state import TaskState
+from models.stepper import ParallelOptions, StepOptions, Stepper
+from models.wrapper import Wrapper, bare, map_tensors
+from utils import utils_model
+from utils.utils_bnorm import can_fold, fold_batchnorm
+from utils.utils_errors import InputError
+from utils.utils_registry import Registry
+from utils.utils_schema import Block, Declaration, Options
+from utils.utils_task import Request
+from utils.utils_weights import load_weights, save_weights
+
+logger = logging.getLogger("train")
+
+
+class MergeOptions(Options):
+    merge_bn: bool = False
+    """Fold BatchNorm into the layers before it in mid-run, and go on with a fresh optimiser."""
+    merge_bn_startpoint: int = -1
+    """The step after which to fold. Below 1: before the first."""
+
+
+class ModelBase(ABC):
+    """A task: networks, and the losses that train them. This is a whole one:
+
+        class ModelDenoise(ModelBase):
+            def __init__(self, opt):
+                super().__init__(opt)
+                self.netG = self.model_to_device(define_G(opt))
+
+            def compute_losses(self):
+                self.E = self.netG(self.batch["L"])
+                return {"G_loss": F.l1_loss(self.E, self.batch["H"])}
+
+    Every other hook has a working default. Networks are attributes named `net<Label>` and optimisers
+    `<Label>_optimizer`; G is the one that trains and E its moving average. `stepper` does the mechanics of a step
+    and `state` keeps what a resume needs, also for a subclass that replaces `optimize_parameters` in KAIR's manner.
+    """
+
+    declarations: ClassVar[tuple[Declaration, ...]] = (
+        Block((), ParallelOptions),
+        Block((), MergeOptions),
+        Block(("train",), StepOptions),
+        Block(("train",), AverageOptions, "E_"),
+        *loading.DECLARATIONS,
+        *optimizers.optimizer_declarations("G"),
+    )
+    """The options that this task reads. A subclass extends the tuple to have its own checked."""
+    generators: ClassVar[Registry] = NETWORKS
+    """The networks that `netG.net_type` chooses from."""
+    trained: ClassVar[tuple[str, ...]] = ()
+    """Labels of the networks that train, each with its own optimiser. With none, `G_optimizer` trains them all."""
+    test_batch_size: ClassVar[int] = 1
+    """Samples tested at once. Above 1, `current_scores` gives a value for each."""
+
+    netG: nn.Module
+    netE: nn.Module
+
+    def __init__(self, opt: dict[str, Any]) -> None:
+        self.opt = opt
+        self.opt_train: dict[str, Any] = opt.get("train") or {}
+        self.is_train = opt.get("is_train")
+        self.save_dir: str = (opt.get("path") or {}).get("models", "")
+        self.stepper = Stepper(self)
+        self.state = TaskState(self)
+        self.device = self.stepper.devices[0]
+        self.schedulers: list[Any] = []
+        self.batch: dict[str, Any] = {}
+        self.log_dict: dict[str, float] = OrderedDict()
+        self.improvements: list[bool] = []  # for each validation so far, whether it set a new best
+        self._average = AverageOptions.read(self.opt_train, "E_", "train")
+        self._fold_at = MergeOptions.read(opt).merge_bn_startpoint if opt.get("merge_bn") else None
+        self._test_losses: dict[str, Tensor] = {}
+
+    # Setting up
+
+    def init_train(self) -> None:
+        self.define_E()
+        self.load()
+        self.define_loss()
+        self.define_optimizer()
+        self.load_optimizers()
+        self.define_scheduler()
+
+    def model_to_device(self, network: nn.Module) -> nn.Module:
+        """Give a network its device, its precision and DDP. The bare network is the result's `module`."""
+        return self.stepper.wrap(network)
+
+    def get_bare_model(self, network: nn.Module) -> nn.Module:
+        return bare(network)
+
+    def define_E(self) -> None:
+        """Make `netE`, if the options ask for an average and there is none yet."""
+        if self._average.decay > 0 and self.is_train and not hasattr(self, "netE"):
+            self.netE = copy.deepcopy(bare(self.netG)).requires_grad_(False).eval()
+
+    def define_loss(self) -> None:  # noqa: B027
+        """Build loss modules here. A task that calls plain functions needs none."""
+
+    def define_optimizer(self) -> None:
+        networks = {label: network for label, network in discovery.networks(self).items() if label != "E"}
+        groups = {label: [networks[label]] for label in self.trained} or {"G": list(networks.values())}
+        for label, group in groups.items():
+            setattr(self, f"{label}_optimizer", optimizers.build_optimizer(group, self.opt_train, label))
+
+    def define_scheduler(self) -> None:
+        lengths = self.opt_train.get("iters_per_epoch"), self.opt_train.get("total_iter")
+        for label, optimizer in discovery.optimizers(self).items():
+            options = ScheduleOptions.read(self.opt_train, f"{label}_scheduler_", "train")
+            self.schedulers.append(Schedule(optimizer, options, *lengths, improved=lambda: self.improvements))
+
+    def requires_grad(self, model: nn.Module, flag: bool = True) -> None:
+        model.requires_grad_(flag)
+
+    # Training
+
+    def train_step(self, batch: Mapping[str, Any], step: int) -> None:
+        """Step number `step`, from 1: `feed_data` and `optimize_parameters` for each micro-batch."""
+        self.update_learning_rate(step)
+        self.stepper.run(batch, step)
+        self.reach_step(step)
+
+    def feed_data(self, data: Mapping[str, Any], need_H: bool = True) -> None:
+        """Keep the batch in `batch`, on the device."""
+        self.batch = map_tensors(dict(data), lambda tensor: tensor.to(self.device, non_blocking=True))
+
+    def compute_losses(self) -> dict[str, Tensor]:
+        """Run the networks on `batch` and name the losses. Their sum is minimised, and each is logged."""
+        raise InputError(f"{type(self).__name__} needs compute_losses(), or else optimize_parameters() and test().")
+
+    def optimize_parameters(self, current_step: int = 0) -> None:
+        with self.stepper.updating(current_step):
+            self.stepper.backward(self.compute_losses())
+
+    def after_update(self, current_step: int) -> None:
+        """Runs once the optimisers have stepped, and not after a skipped step."""
+        if self._average.decay > 0 and hasattr(self, "netE"):
+            self.update_E(self._average.decay_at(current_step))
+
+    def update_E(self, decay: float = 0.999) -> None:
+        if not self.stepper.guard.spoilt:
+            update_average(bare(self.netE), bare(self.netG), decay)
+
+    def update_learning_rate(self, n: int) -> None:
+        with warnings.catch_warnings():  # torch's own schedulers frown on being told the step, as KAIR tells them
+            warnings.filterwarnings("ignore", r".*(scheduler\.step\(\)|epoch parameter)")
+            for scheduler in self.schedulers:
+                scheduler.step(n)
+
+    def current_learning_rate(self) -> float:
+        first = self.schedulers[0].optimizer if self.schedulers else next(iter(discovery.optimizers(self).values()))
+        return float(first.param_groups[0]["lr"])
+
+    def current_log(self) -> dict[str, float]:
+        return self.log_dict
+
+    def current_losses(self) -> dict[str, float]:
+        return {name: float(value) for name, value in self.current_log().items() if "loss" in name.lower()}
+
+    # Testing
+
+    def test(self) -> None:
+        """Run the networks on the batch, without changing them."""
+        with self.evaluating():
+            self._test_losses = self.compute_losses()
+
+    def current_visuals(self, need_H: bool = True) -> dict[str, Tensor]:
+        """The first sample's input `L`, output `E` and target `H`, as far as the task has them: C x H x W each."""
+        found = {name: getattr(self, name, self.batch.get(name)) for name in ("LEH" if need_H else "LE")}
+        return OrderedDict((name, t[0].detach().float().cpu()) for name, t in found.items() if isinstance(t, Tensor))
+
+    def current_scores(self) -> dict[str, Any]:
+        """The figures of the last `test`, the deciding one first: PSNR and SSIM for pictures, and the losses."""
+        return {**scoring.score_visuals(self.current_visuals() or {}, self.opt), **self._test_losses}
+
+    def summarize_scores(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        """A test set's figures from those of its samples. A tensor is shown as a picture, and a dict as a table."""
+        return scoring.means(items)
+
+    def describe_protocol(self) -> str:
+        """What a reader needs in order to compare the scores with others."""
+        return scoring.describe_protocol(self.opt)
+
+    def predict(self, request: Request) -> int:
+        """Run on the user's own files, for `main_test.py --input`. Returns the number of files that failed."""
+        return photos.restore_photos(self, request)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """No gradients and every module in evaluation mode, until the block ends."""
+        modules = discovery.find(self, nn.Module).values()
+        modes = {layer: layer.training for module in modules for layer in module.modules()}
+        try:
+            for module in modules:
+                module.eval()
+            with torch.no_grad():
+                yield
+        finally:
+            for layer, training in modes.items():
+                layer.training = training
+
+    @contextmanager
+    def average_in_place(self) -> Iterator[None]:
+        """Let E stand in for G, so that it is scored by the same code."""
+        holder, name = (self.netG, "module") if isinstance(self.netG, Wrapper) else (self, "netG")
+        trained = getattr(holder, name)
+        setattr(holder, name, bare(self.netE))
+        try:
+            yield
+        finally:
+            setattr(holder, name, trained)
+            self.netE.eval()
+
+    # Files
+
+    def load(self) -> None:
+        """Read the weights that `path` names. On a resume, those are the checkpoint's."""
+        loading.load_networks(self)
+
+    def load_optimizers(self) -> None:
+        for label, optimizer in discovery.optimizers(self).items():
+            if path := loading.optimizer_file(self.opt, label):
+                self.load_optimizer(path, optimizer)
+
+    def save(self, iter_label: int | str) -> None:
+        for label, network in discovery.networks(self).items():
+            self.save_network(self.save_dir, network, label, iter_label)
+        for label, optimizer in discovery.optimizers(self).items():
+            if self.opt_train.get(f"{label}_optimizer_reuse"):
+                self.save_optimizer(self.save_dir, optimizer, f"optimizer{label}", iter_label)
+
+    def save_network(self, save_dir: str, network: nn.Module, network_label: str, iter_label: int | str) -> None:
+        path = os.path.join(save_dir, f"{iter_label}_{network_label}.pth")
+        save_weights(path, bare(network), self.describe_weights(network, network_label))
+        self.state.note_file(bare(network), path)
+
+    def load_network(self, load_path: str, network: nn.Module, strict: bool = True, param_key: str = "params") -> None:
+        load_weights(bare(network), load_path, strict=strict, param_key=param_key)
+        self.state.note_file(bare(network), load_path)
+
+    def save_optimizer(self, save_dir: str, optimizer: Optimizer, optimizer_label: str, iter_label: int | str) -> None:
+        path = os.path.join(save_dir, f"{iter_label}_{optimizer_label}.pth")
+        optimizers.write_optimizer(path, optimizer)
+        self.state.note_file(optimizer, path)
+
+    def load_optimizer(self, load_path: str, optimizer: Optimizer) -> None:
+        optimizers.read_optimizer(load_path, optimizer)
+        self.state.note_file(optimizer, load_path)
+
+    def describe_weights(self, network: nn.Module, label: str) -> dict[str, Any]:
+        """What a weights file says of itself. Its `options` must be enough to build this task for testing."""
+        return loading.describe(self.opt, bare(network), label, self.state.step)
+
+    # Folding BatchNorm
+
+    def reach_step(self, step: int) -> None:
+        """Note that `step` steps are done, by training or by a resume, and fold BatchNorm if that is due."""
+        self.state.step = step
+        if self._fold_at is not None and step >= self._fold_at:
+            self._fold_at = None
+            if can_fold(bare(self.netG)):
+                logger.info("^_^ -----merging bnorm----- ^_^")
+                self.merge_bnorm_train()
+
+    def merge_bnorm_test(self) -> None:
+        for label, network in discovery.networks(self).items():
+            if label in ("G", "E"):
+                fold_batchnorm(bare(network))
+                if isinstance(network, Wrapper):
+                    network.disconnect()
+
+    def merge_bnorm_train(self) -> None:
+        self.merge_bnorm_test()
+        self.schedulers.clear()
+        self.define_optimizer()
+        self.define_scheduler()
+
+    # Descriptions
+
+    def describe_network(self, network: nn.Module) -> str:
+        return utils_model.describe_model(bare(network), "Networks name")
+
+    def describe_params(self, network: nn.Module) -> str:
+        return utils_model.describe_params(bare(network))
+
+    def info_network(self) -> str:
+        return "".join(self.describe_network(net) for label, net in discovery.networks(self).items() if label != "E")
+
+    def info_params(self) -> str:
+        return self.describe_params(self.netG) if hasattr(self, "netG") else ""
+
+    def print_network(self) -> None:
+        print(self.info_network())
+
+    def print_params(self) -> None:
+        print(self.info_params())

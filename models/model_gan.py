@@ -1,0 +1,145 @@
+"""Restoration with an adversary: pixel, perceptual and adversarial losses for G, and a discriminator D."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import pydantic
+import torch
+from pydantic import NonNegativeInt
+from torch import Tensor, nn
+
+from models.loading import ParamOptions
+from models.loss_gan import GANLoss
+from models.loss_perceptual import PerceptualLoss
+from models.model_plain import ModelPlain
+from models.optimizers import optimizer_declarations
+from models.select_network import DISCRIMINATORS, define_D
+from utils.utils_schema import Block, Choice, Options
+
+
+class GANOptions(Options):
+    gan_type: Literal["gan", "ragan", "lsgan", "wgan", "softplusgan"]
+    """The adversarial loss."""
+    D_lossfn_weight: float
+    """Factor on G's adversarial term. D's own loss is never scaled."""
+    D_update_ratio: NonNegativeInt = 1
+    """G is updated on every n-th step, D on all."""
+    D_init_iters: NonNegativeInt = 0
+    """G is not updated in this many first steps."""
+    F_lossfn_weight: float = 0
+    """Factor on the perceptual loss. At 0, VGG19 is not loaded."""
+    F_lossfn_type: Literal["l1", "l2", "mse"] = "l1"
+    """The distance between VGG19's features."""
+    F_feature_layer: NonNegativeInt | list[NonNegativeInt] = 34
+    """The layer of VGG19's `features`, or a rising list of them."""
+    F_weights: float | list[float] = 1.0
+    """The weight of each listed layer, or one for all."""
+    F_use_input_norm: bool = True
+    """Standardise images with ImageNet's mean and deviation for VGG19."""
+    F_use_range_norm: bool = False
+    """Before that, map [-1, 1] to [0, 1]."""
+    F_vgg_path: str | None = None
+    """A file with VGG19's weights. By default torchvision fetches its own."""
+
+    @pydantic.model_validator(mode="after")
+    def _one_weight_a_layer(self) -> "GANOptions":
+        layers, weights = self.F_feature_layer, self.F_weights
+        if isinstance(layers, list) and isinstance(weights, list) and len(weights) not in (1, len(layers)):
+            raise ValueError(f"F_weights: has {len(weights)} weights for the {len(layers)} layers of F_feature_layer.")
+        return self
+
+
+class DiscriminatorStartOptions(Options):
+    pretrained_netD: str | None = None
+    """Weights that D starts from."""
+    pretrained_optimizerD: str | None = None
+    """State that D's optimiser starts from, with `D_optimizer_reuse`."""
+
+
+class ModelGAN(ModelPlain):
+    """Each pass through D moves its statistics, so the number and order of the passes are part of the maths."""
+
+    declarations = (
+        *ModelPlain.declarations,
+        Choice(("netD",), "net_type", DISCRIMINATORS, default="discriminator_patchgan"),
+        Block(("path",), DiscriminatorStartOptions),
+        Block(("train",), GANOptions),
+        Block(("train",), ParamOptions, "D_param_"),
+        *optimizer_declarations("D"),
+    )
+    trained = ("G", "D")
+
+    def __init__(self, opt: dict[str, Any]) -> None:
+        super().__init__(opt)
+        if self.is_train:
+            self.netD = self.model_to_device(define_D(opt))
+
+    def define_loss(self) -> None:
+        options = GANOptions.read(self.opt_train, where="train")
+        self.G_lossfn = self.F_lossfn = None
+        if self.opt_train.get("G_lossfn_weight") is None or self.opt_train["G_lossfn_weight"] > 0:
+            super().define_loss()
+        if options.F_lossfn_weight > 0:
+            self.F_lossfn_weight = options.F_lossfn_weight
+            self.F_lossfn = PerceptualLoss(
+                options.F_feature_layer,
+                options.F_weights,
+                options.F_lossfn_type,
+                options.F_use_input_norm,
+                options.F_use_range_norm,
+                options.F_vgg_path,
+            ).to(self.device)
+        self.D_lossfn = GANLoss(options.gan_type).to(self.device)
+        self.D_lossfn_weight = options.D_lossfn_weight
+        self.D_update_ratio = options.D_update_ratio or 1
+        self.D_init_iters = options.D_init_iters
+        self._relativistic = options.gan_type == "ragan"
+
+    def optimize_parameters(self, current_step: int = 0) -> None:
+        """Neither gradient depends on the other network's update, so both optimisers step together at the end."""
+        train_G = current_step % self.D_update_ratio == 0 and current_step > self.D_init_iters
+        with self.stepper.updating(current_step):
+            with torch.set_grad_enabled(train_G):
+                self.netG_forward()
+            if train_G:
+                with _without_gradients(self.netD):
+                    self.stepper.backward(self.generator_losses())
+            self.stepper.backward(self.discriminator_losses(), log=False)
+
+    def generator_losses(self) -> dict[str, Tensor]:
+        losses = {}
+        if self.G_lossfn is not None:
+            losses["G_loss"] = self.pixel_loss()
+        if self.F_lossfn is not None:
+            losses["F_loss"] = self.F_lossfn_weight * self.F_lossfn(self.E, self.H)
+        if self._relativistic:
+            real, fake = self.netD(self.H), self.netD(self.E)
+            term = (self.D_lossfn(real - fake.mean(0), False) + self.D_lossfn(fake - real.mean(0), True)) / 2
+        else:
+            term = self.D_lossfn(self.netD(self.E), True)
+        return {**losses, "D_loss": self.D_lossfn_weight * term}
+
+    def discriminator_losses(self) -> dict[str, Tensor]:
+        E = self.E.detach()
+        if self._relativistic:
+            with torch.no_grad():
+                fake_mean = self.netD(E).mean(0)
+        real, fake = self.netD(self.H), self.netD(E)
+        self.stepper.log({"D_real": real.mean(), "D_fake": fake.mean()})
+        if self._relativistic:
+            real, fake = real - fake_mean, fake - real.detach().mean(0)
+        share = 0.5 if self._relativistic else 1.0
+        return {"real": share * self.D_lossfn(real, True), "fake": share * self.D_lossfn(fake, False)}
+
+
+@contextmanager
+def _without_gradients(network: nn.Module) -> Iterator[None]:
+    trainable = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    for parameter in trainable:
+        parameter.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in trainable:
+            parameter.requires_grad_(True)

@@ -1,0 +1,138 @@
+"""Image restoration: G maps a degraded image L to an estimate E of the clean one, H."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from models import photos
+from models.model_base import ModelBase
+from models.scoring import TestOptions, require_same_shape
+from models.select_loss import define_loss, loss_declarations
+from models.select_network import define_G
+from utils.utils_errors import InputError
+from utils.utils_inference import run_network
+from utils.utils_limits import limits_of
+from utils.utils_regularizers import regularizer_clip, regularizer_orth
+from utils.utils_schema import Block, Options
+from utils.utils_task import Request
+
+
+class RegularizerOptions(Options):
+    orthstep: int = 0
+    """Steps between nudges of each convolution's singular values towards [0.5, 1.5]. 0: never."""
+    clipstep: int = 0
+    """Steps between nudges of the weights towards [-1.5, 1.5]. 0: never."""
+
+
+class ModelPlain(ModelBase):
+    declarations = (
+        *ModelBase.declarations,
+        *loss_declarations("G_"),
+        Block(("train",), RegularizerOptions, "G_regularizer_"),
+        Block(("test",), TestOptions),
+    )
+    trained = ("G",)
+
+    L: Tensor
+    H: Tensor
+    E: Tensor
+
+    def __init__(self, opt: dict[str, Any]) -> None:
+        super().__init__(opt)
+        self.test_options = TestOptions.read(opt.get("test"), where="test")
+        self._regularizers = RegularizerOptions.read(self.opt_train, "G_regularizer_", "train")
+        self.netG = self.model_to_device(define_G(opt))
+        self.define_E()
+
+    def define_loss(self) -> None:
+        lossfn, self.G_lossfn_weight = define_loss(self.opt_train)
+        self.G_lossfn: Callable[[Tensor, Tensor], Tensor] = lossfn.to(self.device)
+
+    def feed_data(self, data: Mapping[str, Any], need_H: bool = True) -> None:
+        super().feed_data({key: value for key, value in data.items() if need_H or key != "H"})
+        self.L = self.from_batch("L")
+        if "H" in self.batch:
+            self.H = self.batch["H"]
+        else:
+            vars(self).pop("H", None)  # never score against the target of an earlier batch
+
+    def from_batch(self, key: str) -> Tensor:
+        if key not in self.batch:
+            raise InputError(
+                f'The model "{self.opt.get("model")}" needs `{key}` in each sample, but the dataset gives '
+                f"{', '.join(self.batch)}. Choose a dataset_type that suits it."
+            )
+        return self.batch[key]
+
+    def netG_forward(self) -> None:
+        expected = limits_of(self.get_bare_model(self.netG)).in_channels
+        if expected not in (None, self.L.shape[1]):
+            raise InputError(
+                f"netG takes {expected} channels, but the dataset gives {self.L.shape[1]}. Make `n_channels` and the "
+                "dataset_type, which may add planes such as a noise map, agree with netG.in_nc."
+            )
+        self.E = self.netG(self.L)
+
+    def compute_losses(self) -> dict[str, Tensor]:
+        self.netG_forward()
+        return {"G_loss": self.pixel_loss()}
+
+    def pixel_loss(self) -> Tensor:
+        require_same_shape(self.E, self.H if hasattr(self, "H") else self.from_batch("H"))
+        # The stepper averages over micro-batches, where a sum has to add up.
+        parts = self.stepper.parts if getattr(self.G_lossfn, "reduction", None) == "sum" else 1
+        return self.G_lossfn_weight * parts * self.G_lossfn(self.E, self.H)
+
+    def after_update(self, current_step: int) -> None:
+        save_every = self.opt_train.get("checkpoint_save")
+        if not save_every or current_step % save_every:  # as in KAIR, a step that is saved is left alone
+            options = self._regularizers
+            for every, nudge in ((options.orthstep, regularizer_orth), (options.clipstep, regularizer_clip)):
+                if every > 0 and current_step % every == 0:
+                    self.netG.apply(nudge)
+        super().after_update(current_step)
+
+    def test(self) -> None:
+        self.restore(x8=self.test_options.x8)
+
+    def testx8(self) -> None:
+        self.restore(x8=True)
+
+    def restore(self, x8: bool) -> None:
+        """`netG_forward` for an `L` of any size: padded, and in tiles if need be."""
+        whole, limits = self.L, limits_of(self.get_bare_model(self.netG))
+        tile, overlap = self.test_options.tile, self.test_options.tile_overlap
+
+        def forward(part: Tensor) -> Tensor:
+            self.L = part
+            self.netG_forward()
+            return self.E
+
+        try:
+            with self.evaluating():
+                self.E = run_network(forward, whole, limits, tile=tile, overlap=overlap, x8=x8)
+        finally:
+            self.L = whole
+
+    def current_results(self, need_H: bool = True) -> dict[str, Tensor]:
+        """As `current_visuals`, for the whole batch."""
+        names = [name for name in ("LEH" if need_H else "LE") if hasattr(self, name)]
+        return OrderedDict((name, getattr(self, name).detach().float().cpu()) for name in names)
+
+    def predict(self, request: Request) -> int:
+        to_batch = self.photo_batches()
+
+        def restore(photo: Tensor) -> Tensor:
+            self.feed_data(to_batch(photo), need_H=False)
+            self.test()
+            return self.E
+
+        return photos.restore_photos(self, request, restore)
+
+    def photo_batches(self) -> Callable[[Tensor], dict[str, Tensor]]:
+        """A function from a photo, 1 x C x h x w, to the batch that a dataset would give."""
+        planes = photos.extra_planes(self).view(1, -1, 1, 1)
+        return lambda L: {"L": torch.cat([L, planes.expand(1, -1, *L.shape[-2:])], 1) if planes.numel() else L}

@@ -1,0 +1,63 @@
+"""Stopping when asked: at the end of a step, and without leaving a process behind."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+
+
+class StopRequest:
+    """While in use, a stop signal sets `status` and the work goes on. A second Ctrl-C exits at once."""
+
+    def __init__(self, on_signal: Callable[[], None] = lambda: None) -> None:
+        self.status = 0
+        self._on_signal = on_signal
+        self._interrupted = False
+
+    def __enter__(self) -> "StopRequest":
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        self._before = {number: signal.signal(number, self._handle) for number in STOP_SIGNALS if is_main_thread}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, handler)
+
+    def _handle(self, number: int, _: FrameType | None) -> None:
+        if number == signal.SIGINT:
+            if self._interrupted:
+                os._exit(130)
+            self._interrupted = True
+            os.write(2, b"\nFinishing this step and saving. Press Ctrl-C again to stop at once.\n")
+        self.status = self.status or (130 if number == signal.SIGINT else 143)
+        self._on_signal()
+
+
+@contextmanager
+def stop_signals_held() -> Iterator[None]:
+    """Processes started inside inherit the mask, so a signal to the whole group cannot end them as they start."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def exit_with_parent() -> None:
+    """End this child process as soon as its parent ends, even by `kill -9`."""
+    parent = multiprocessing.parent_process()
+
+    def watch(parent: multiprocessing.process.BaseProcess) -> None:
+        parent.join()
+        os._exit(1)
+
+    if parent is not None:
+        threading.Thread(target=watch, args=(parent,), daemon=True).start()

@@ -1,0 +1,95 @@
+"""Finding trained weights, and the options that go with them, for testing and export."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from utils import utils_option
+from utils.utils_checkpoint import Checkpoints
+from utils.utils_errors import InputError
+from utils.utils_journal import Journal
+from utils.utils_layers import Layers
+from utils.utils_registry import is_reference
+from utils.utils_weights import read_weights
+
+logger = logging.getLogger("train")
+
+
+def trained_options(
+    layers: Layers,
+    opt_path: str | None,
+    model_path: str | None,
+    assignments: Sequence[str],
+    declare: utils_option.Declare,
+    infer: Callable[[str], dict[str, Any]],
+) -> dict[str, Any]:
+    """Options for testing, whose `path.pretrained_netG` is the chosen file.
+
+    `layers` holds the option file, if there is one. Otherwise the weights describe themselves, or `infer` does.
+    """
+    if opt_path is None:
+        if model_path is None:
+            raise InputError("Give --opt with an option file, or --model_path with weights.")
+        layers.add(_own_options(model_path) or infer(model_path), model_path)
+    for assignment in assignments:
+        layers.add_assignment(assignment)
+    opt = utils_option.dict_to_nonedict(utils_option.resolve(layers, opt_path or str(model_path), False, declare))
+
+    path = model_path or _newest(opt)
+    description = read_weights(path, opt["train"]["G_param_key"] or "params").description or {}
+    _compare_networks(description.get("options", {}).get("netG") or {}, opt, path)
+    opt["meta"] = utils_option.dict_to_nonedict(description.get("meta") or {})
+    opt["path"] = type(opt)({key: value for key, value in opt["path"].items() if key != "pretrained_netE"})
+    opt["path"]["pretrained_netG"] = path
+    opt["train"]["G_param_strict"] = True  # a layer left at random would be scored without a word
+    return opt
+
+
+def _own_options(path: str) -> dict[str, Any] | None:
+    description = read_weights(path).description
+    if not description or "options" not in description:
+        return None
+    options = description["options"]
+    if not options.get("netG"):
+        raise InputError(
+            f"{path} holds the network {description.get('label')}, which it does not describe. Give --opt."
+        )
+    for name in _names(options):
+        if is_reference(name):
+            raise InputError(f"{path} was trained with {name}, and code is never run on a file's word. Give --opt.")
+    return options
+
+
+def _names(options: Mapping[str, Any]) -> list[str]:
+    """The values that select a class."""
+    nested = [name for value in options.values() if isinstance(value, Mapping) for name in _names(value)]
+    return nested + [str(value) for key, value in options.items() if key == "model" or key.endswith("_type")]
+
+
+def _newest(opt: Mapping[str, Any]) -> str:
+    folder = Path(opt["path"]["task"], "models")
+    journal = Journal.read(folder)
+    checkpoint, faults = Checkpoints(folder).newest_whole(journal)
+    for step, fault in faults.items():
+        logger.warning(f"Passing over step {step}: {fault}.")
+    if checkpoint is None or "G" not in checkpoint.files:
+        if not faults and (pretrained := opt["path"]["pretrained_netG"]):
+            logger.info(f"{folder} holds no checkpoint, so pretrained_netG is used.")
+            return pretrained
+        raise InputError(f"{folder} holds no weights of this run. Train it first, or give --model_path.")
+    label = journal.better_label() if journal and "E" in checkpoint.files else "G"
+    reason = ", as it scored better than G at the last validation" if label == "E" else ""
+    logger.info(f"Using {label} of the newest step, {checkpoint.step:,}{reason}.")
+    return str(checkpoint.files[label])
+
+
+def _compare_networks(spec: Mapping[str, Any], opt: Mapping[str, Any], path: str) -> None:
+    """Some options, such as the activation, change what the weights compute and none of their keys."""
+    block = opt["netG"] or {}
+    for key in ("net_type", "act_mode", "img_range", "variant"):
+        trained, given = (str(side.get(key)).lower().removesuffix(".0") for side in (spec, block))
+        if key == "act_mode":  # a BatchNorm may have been folded since
+            trained, given = trained[-1], given[-1]
+        if spec.get(key) and block.get(key) and trained != given and not is_reference(trained + given):
+            raise InputError(f'{path} was trained with netG.{key} "{spec[key]}", but the options say "{block[key]}".')
