@@ -10,15 +10,28 @@ from typing import Any
 import pydantic
 from torch import nn
 
+from models.backbones import names_backbone, without_download
 from models.initialization import InitOptions, init_weights, initialize
 from models.loss_perceptual import VGGFeatureExtractor
 from utils.utils_errors import InputError, UnknownName
-from utils.utils_registry import Registry, is_reference
+from utils.utils_registry import Registry
 from utils.utils_schema import Block, Declaration, Options, signature_options
 
-__all__ = ["DISCRIMINATORS", "NETWORKS", "build_network", "define_D", "define_F", "define_G", "init_weights"]
+__all__ = [
+    "CLASSIFIERS",
+    "DISCRIMINATORS",
+    "NETWORKS",
+    "build_network",
+    "define_D",
+    "define_F",
+    "define_G",
+    "init_weights",
+    "network_declarations",
+]
 
 _SCALE_ARGUMENTS = ("upscale", "sf")
+_FILLED_IN = (*_SCALE_ARGUMENTS, "num_classes")
+_WEIGHT_FILES = ("pretrained_netG", "init_from", "backbone_init_from")
 _FRAMEWORK_KEYS = {"net_type", "scale", *InitOptions.model_fields}
 
 
@@ -35,7 +48,7 @@ def _network_options(factory: Any) -> type[Options]:
     """The options of a signature, with the defaults that differ in an option file (`option_defaults`)."""
     options = signature_options(factory)
     fields = options.model_fields
-    defaults = {name: None for name in _SCALE_ARGUMENTS if name in fields and fields[name].is_required()}
+    defaults = {name: None for name in _FILLED_IN if name in fields and fields[name].is_required()}
     changed: dict[str, Any] = {
         key: (fields[key].rebuild_annotation(), pydantic.Field(default, description=fields[key].description))
         for key, default in (defaults | getattr(factory, "option_defaults", {})).items()
@@ -48,6 +61,9 @@ def _declarations(init_options: type[InitOptions], factory: Any) -> Iterator[Dec
     yield Block((), _network_options(factory))
     yield Block((), init_options)
 
+
+network_declarations = functools.partial(_declarations, GeneratorInitOptions)
+"""What a task's own `Registry` of generators declares: the constructor's arguments and the initialisation."""
 
 NETWORKS = Registry(
     "network",
@@ -68,8 +84,9 @@ NETWORKS = Registry(
         "swinir": "models.network_swinir:SwinIR",
         "spandrel": "models.network_spandrel:SpandrelNetwork",
     },
-    functools.partial(_declarations, GeneratorInitOptions),
+    network_declarations,
 )
+CLASSIFIERS = Registry("classifier", {"classifier": "models.network_classifier:Classifier"}, network_declarations)
 DISCRIMINATORS = Registry(
     "discriminator",
     {
@@ -84,10 +101,19 @@ DISCRIMINATORS = Registry(
 )
 
 
-def define_G(opt: Mapping[str, Any]) -> nn.Module:
-    """The bare network of `opt["netG"]`, initialised if the options are for training."""
-    block = _given(opt.get("netG")) | _given({"scale": opt.get("scale")})
-    network = build_network(block)
+def define_G(opt: Mapping[str, Any], registry: Registry | None = None, **derived: Any) -> nn.Module:
+    """The bare network of `opt["netG"]`, initialised if the options are for training.
+
+    `derived` are options that the task works out, for the network to take unless the file gives them; `num_classes`
+    is always one. A pretrained backbone is not downloaded if `path` names weights, as in a test or a resume.
+    """
+    given = _given(opt.get("netG")) | _given({"scale": opt.get("scale")})
+    if classes := (opt.get("meta") or {}).get("classes"):
+        derived.setdefault("num_classes", len(classes))
+    registry = registry or (CLASSIFIERS if str(given.get("net_type")).lower() in CLASSIFIERS.entries else NETWORKS)
+    block = derived | given
+    paths = opt.get("path") or {}
+    network = build_network(block, registry, download=not any(paths.get(key) for key in _WEIGHT_FILES))
     if opt.get("is_train"):
         initialize(network, InitOptions.read(block, where="netG"))
     return network
@@ -107,11 +133,11 @@ def define_F(opt: Mapping[str, Any], use_bn: bool = False) -> nn.Module:
     return VGGFeatureExtractor(49 if use_bn else 34, vgg_path=vgg_path, use_bn=use_bn)
 
 
-def build_network(block: Mapping[str, Any], registry: Registry = NETWORKS) -> nn.Module:
+def build_network(block: Mapping[str, Any], registry: Registry = NETWORKS, *, download: bool = True) -> nn.Module:
     """The network that `block` names, as its constructor leaves it.
 
-    Its `spec` is a block of plain JSON that builds the same architecture again. A network that learns its
-    architecture from a file gives the options for that in `resolved_options`.
+    Its `spec` is a block of plain JSON that builds the same architecture again, without downloading. A network that
+    learns its architecture from a file gives the options for that in `resolved_options`.
     """
     section = "netD" if registry is DISCRIMINATORS else "netG"
     block = _given(block)
@@ -124,6 +150,8 @@ def build_network(block: Mapping[str, Any], registry: Registry = NETWORKS) -> nn
         raise UnknownName(f"{section}.net_type: {error}") from None
 
     values = _option_values(factory, block, section)
+    offline = _offline_backbones(factory, values)
+    values = values if download else values | offline
     argument_of = {key: argument for argument, key in getattr(factory, "option_names", {}).items()}
     try:
         network = factory(**{argument_of.get(key, key): value for key, value in values.items()})
@@ -133,6 +161,7 @@ def build_network(block: Mapping[str, Any], registry: Registry = NETWORKS) -> nn
         raise InputError(f"{section}.net_type: {name} gives a {type(network).__name__}, not a torch.nn.Module.")
 
     spec = {"net_type": _portable_name(name, registry), **getattr(network, "resolved_options", values)}
+    spec |= {key: backbone | {"name": _without_folder(backbone["name"])} for key, backbone in offline.items()}
     vars(network)["spec"] = plain_json(spec)
     return network
 
@@ -161,12 +190,20 @@ def _option_values(factory: Any, block: dict[str, Any], section: str) -> dict[st
     return values
 
 
+def _offline_backbones(factory: Any, values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """The options that name a backbone, each as a section that downloads nothing."""
+    fields = _network_options(factory).model_fields
+    return {key: without_download(values[key]) for key, field in fields.items() if names_backbone(field)}
+
+
 def _portable_name(name: str, registry: Registry) -> str:
     """The name in one spelling, and without the folder of a user's file."""
-    if not is_reference(name):
-        return next(known for known in registry.entries if known.lower() == name.lower())
-    source, _, attribute = name.rpartition(":")
-    return f"{PureWindowsPath(source).name}:{attribute}"  # splits at either kind of slash
+    return next((known for known in registry.entries if known.lower() == name.lower()), _without_folder(name))
+
+
+def _without_folder(name: str) -> str:
+    source, colon, attribute = name.rpartition(":")
+    return PureWindowsPath(source).name + colon + attribute  # splits at either kind of slash
 
 
 def _given(block: Mapping[str, Any] | None) -> dict[str, Any]:

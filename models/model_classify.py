@@ -1,0 +1,95 @@
+"""Image classification: G maps an image L to a logit for each class. With a frozen backbone, linear evaluation."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from models.model_base import ModelBase
+from models.network_classifier import load_classifier
+from models.quantization import is_calibrated
+from models.select_network import CLASSIFIERS, define_G
+from utils.utils_accuracy import score_logits, summarize_classes
+from utils.utils_errors import InputError
+from utils.utils_predictions import label_images
+from utils.utils_schema import Block, Options
+from utils.utils_task import Request
+from utils.utils_transforms import preparation_of
+
+logger = logging.getLogger("train")
+
+
+class ClassifyOptions(Options):
+    label_smoothing: float = Field(0, ge=0, lt=1)
+    """The share of each target that is spread evenly over all classes, in training."""
+
+
+class ModelClassify(ModelBase):
+    declarations = (*ModelBase.declarations, Block(("train",), ClassifyOptions))
+    generators = CLASSIFIERS
+    test_batch_size = 64
+
+    def __init__(self, opt: dict[str, Any]) -> None:
+        super().__init__(opt)
+        self.options = ClassifyOptions.read(self.opt_train, where="train")
+        # Foreign weights bring no `meta`, so the test set's options stand in for it.
+        test_set = (opt.get("datasets") or {}).get("test") or {}
+        meta = {"classes": test_set.get("classes"), "preparation": preparation_of(test_set), **(opt.get("meta") or {})}
+        network = define_G({**opt, "meta": meta}, CLASSIFIERS)
+        self.preparation = meta["preparation"]
+        self.classes = _class_names(meta["classes"], getattr(network, "num_classes", None))
+        self.netG = self.model_to_device(network)
+
+    def compute_losses(self) -> dict[str, Tensor]:
+        self.logits, label = self.netG(self.batch["L"]), self.batch["label"]
+        return {
+            "G_loss": F.cross_entropy(self.logits, label, label_smoothing=self.options.label_smoothing),
+            "top1": 100 * (self.logits.argmax(1) == label).float().mean(),
+        }
+
+    def current_scores(self) -> dict[str, Any]:
+        return score_logits(self.logits, self.batch["label"], self.classes)
+
+    def summarize_scores(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        return summarize_classes(items, self.classes)
+
+    def describe_protocol(self) -> str:
+        preparation = preparation_of({**self.opt["datasets"].get("test", {}), "meta": self.opt["meta"]})
+        return "short side to {resize} ({interpolation}), centre crop of {image_size}; in percent".format(**preparation)
+
+    def predict(self, request: Request) -> int:
+        with self.evaluating():
+            return label_images(lambda L: self.netG(L.to(self.device)), request, self.classes, self.preparation)
+
+    def example_input(self) -> tuple[Tensor, ...]:
+        size = self.preparation["image_size"]
+        return (torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0)).to(self.device),)
+
+    def load_network(self, load_path: str, network: nn.Module, strict: bool = True, param_key: str = "params") -> None:
+        classifier = self.get_bare_model(network)
+        load_classifier(classifier, load_path, strict=strict, param_key=param_key)
+        self.state.note_file(classifier, load_path)
+        if not self.is_train and not is_calibrated(classifier):
+            raise InputError(
+                f"{load_path} has no scales for the variant quant. To measure them, train from it with "
+                "options/classify/quant.json; a learning rate of 0 leaves the weights as they are."
+            )
+
+
+def _class_names(classes: list[str] | None, outputs: int | None) -> list[str]:
+    """A name for each output. One that has none goes by its number."""
+    classes = classes or []
+    if outputs is None or outputs == len(classes):
+        return classes
+    if outputs < len(classes):
+        raise InputError(f"netG.num_classes: is {outputs}, but the data has {len(classes)} classes. Leave it out.")
+    if classes:
+        logger.warning(
+            f"netG has {outputs} outputs, and the {len(classes)} classes are taken to be its first. If they are "
+            "others, list the names of all outputs in the dataset's `classes`."
+        )
+    return [*classes, *map(str, range(len(classes), outputs))]
