@@ -49,7 +49,7 @@ def decode_image(path: str, n_channels: int | None = 3) -> np.ndarray:
         key = f"{_DECODER}|{n_channels}|{file_key(path)}"
     except OSError as error:
         raise UnreadableFile(f"Cannot read {path}: {error.strerror}.") from None
-    return cached_array(key, lambda: _reading(read_image, path, n_channels), min_bytes=_WORTH_CACHING_BYTES)
+    return cached_array(key, lambda: reading(read_image, path, n_channels), min_bytes=_WORTH_CACHING_BYTES)
 
 
 class FileOptions(Options):
@@ -104,7 +104,7 @@ class FileDataset(Dataset[Sample], ABC):
 
     def measure(self, path: str) -> Size:
         """A file's size, from its header."""
-        return _reading(image_size, path)
+        return reading(image_size, path)
 
     def __len__(self) -> int:
         return self.n_items
@@ -195,7 +195,7 @@ class FileDataset(Dataset[Sample], ABC):
                 logger.warning("More files may need such a notice. --check lists them all.")
 
 
-def _reading(read: Callable[..., Any], *arguments: Any) -> Any:
+def reading(read: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return read(*arguments)
     except InputError as error:

@@ -103,10 +103,11 @@ class _Batches(Dataset):
 
     @contextmanager
     def load(self, numbers: Iterable[int], pin_memory: bool = False) -> Iterator[Iterator[Batch]]:
-        workers = min(math.ceil(self.options.dataloader_num_workers / self.world_size), usable_cores())
+        workers = min(math.ceil(self.options.dataloader_num_workers / self.world_size), 4 * usable_cores())
         others = set(multiprocessing.active_children())
         with stop_signals_held(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This process .* is multi-threaded")
+            warnings.filterwarnings("ignore", "This DataLoader will create")  # workers may well wait for a disk
             loader = DataLoader(
                 self,
                 batch_size=None,

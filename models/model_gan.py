@@ -132,6 +132,12 @@ class ModelGAN(ModelPlain):
         share = 0.5 if self._relativistic else 1.0
         return {"real": share * self.D_lossfn(real, True), "fake": share * self.D_lossfn(fake, False)}
 
+    def describe_weights(self, network: nn.Module, label: str) -> dict[str, Any]:
+        description = super().describe_weights(network, label)
+        if type(self) is ModelGAN:  # its G runs without the adversary and its options; a subclass's may not
+            description["options"]["model"] = "plain"
+        return description
+
 
 @contextmanager
 def _without_gradients(network: nn.Module) -> Iterator[None]:

@@ -18,6 +18,7 @@ import numpy as np
 import torch
 
 ROOT = Path(__file__).parents[1]
+USER = f"{Path(__file__).with_name('user_tasks.py')}:"  # before the name of a class in that file
 PATIENCE = 240  # seconds after which a process counts as hung
 
 # Processes fork from a server that has torch imported, which saves seconds for each.
@@ -188,6 +189,11 @@ class Project:
     def close(self):
         for started in self.started:
             started.process.kill()
+
+    def replace(self, **sections):
+        """Replace whole sections of the option file, where `--set` would merge."""
+        self.options.update(sections)
+        self.write("opt.json", json.dumps(self.options, indent=1))
 
     def run(self, task="run"):
         return self.folder / "runs" / task

@@ -25,6 +25,7 @@ class Checker:
         self.layers = layers
         self.faults: dict[KeyPath, str] = {}
         self.known: dict[KeyPath, set[str]] = defaultdict(set)
+        self.known[()].add("datasets")  # a command declares only those that it loads
         self.unused: dict[KeyPath, set[str]] = defaultdict(set)
         self.choices: list[Choice] = []
         self.users_class: dict[KeyPath, bool] = {}  # section -> whether the class that reads it is the user's
@@ -90,21 +91,24 @@ class Checker:
         self.choices.append(choice)
         name = section.get(choice.key) or choice.default
         users = isinstance(name, str) and is_reference(name)
+        owns_section = choice.path != ("train",)  # a loss is named there, but reads only its own keys
         try:
             if name is None:
                 raise InputError(f"is required. Built in: {', '.join(choice.registry.entries)}.")
             chosen = choice.registry.resolve(name)
             declared = [_under(choice.path, item) for item in choice.registry.declares(chosen)]
         except InputError as error:
-            self.unresolved.add(choice.path)
+            if owns_section:
+                self.unresolved.add(choice.path)
             if users or not lenient:  # a task of the user's may build this part by itself
                 self.fault((*choice.path, choice.key), str(error))
             return
-        self.users_class[choice.path] = users or self.users_class.get(choice.path, False)
+        if owns_section:
+            self.users_class[choice.path] = users
         self.check(declared, lenient=users)
 
     def _judge_unknown(self, path: KeyPath, key: str) -> None:
-        read_by_task = path in {(), ("path",), ("train",)} or path not in self.users_class
+        read_by_task = path == () or path not in self.users_class
         if path in self.unresolved or (read_by_task and () in self.unresolved):
             return  # the class that would know this key is itself in doubt
         users = self.users_class.get(path) or (read_by_task and self.users_class.get(()))
@@ -123,7 +127,7 @@ class Checker:
     def _keys_of_other_parts(self, path: KeyPath) -> set[str]:
         keys: set[str] = set()
         for choice in self.choices:
-            if choice.path == path or (not choice.path and path not in self.users_class) or path == ("train",):
+            if choice.path == path or (not choice.path and path not in self.users_class):
                 for _, declaration in walk([choice], deep=False):
                     if declaration.path == path:
                         keys.update(declaration.keys() if isinstance(declaration, Block) else [declaration.key])

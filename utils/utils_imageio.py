@@ -94,6 +94,12 @@ def image_size(path: StrPath) -> tuple[int, int]:
     return (width, height) if transpose else (height, width)
 
 
+def upright_turn(path: StrPath) -> tuple[bool, int, int]:
+    """What `read_image` does to the stored pixels: whether it transposes, then its steps along rows and columns."""
+    with _open(path) as (image, _):
+        return _UPRIGHT[_orientation(image)]
+
+
 def write_image(path: StrPath, array: np.ndarray) -> None:
     """Write grey or RGB, with alpha as a further channel if there is any. The ending sets the format."""
     data = encode_image(path, array)

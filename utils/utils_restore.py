@@ -37,7 +37,7 @@ def restore_files(restore: Restore, source: StrPath, output: StrPath, *, channel
     """
     if channels not in (None, 1, 3):
         raise InputError(f"Photos are grey or RGB, so they cannot be given to a model that takes {channels} channels.")
-    targets = _plan(Path(source), Path(output))
+    targets = plan_results(Path(source), Path(output))
     paths = list(targets)
     failed: list[Path] = []
     writes: list[tuple[Path, Future[None]]] = []
@@ -45,7 +45,7 @@ def restore_files(restore: Restore, source: StrPath, output: StrPath, *, channel
     def finish_writing() -> None:
         while writes:
             path, written = writes.pop()
-            with _noting_failure(path, failed):
+            with noting_failure(path, failed):
                 written.result()
 
     # One photo is read ahead and one written behind, which bounds the memory.
@@ -55,17 +55,17 @@ def restore_files(restore: Restore, source: StrPath, output: StrPath, *, channel
             current = upcoming
             if index < len(paths):
                 upcoming = pool.submit(read_picture, paths[index])
-            with _noting_failure(path, failed):
-                result = _restore_picture(restore, current.result(), channels)
+            with noting_failure(path, failed):
+                result = restore_picture(restore, current.result(), channels)
                 finish_writing()
-                writes.append((path, pool.submit(_write, targets[path], result)))
+                writes.append((path, pool.submit(write_result, targets[path], result)))
         finish_writing()
     logger.info(f"Restored {len(paths) - len(failed):,} of {len(paths):,} images into {output}")
     return len(failed)
 
 
 @contextmanager
-def _noting_failure(path: Path, failed: list[Path]) -> Iterator[None]:
+def noting_failure(path: Path, failed: list[Path]) -> Iterator[None]:
     try:
         yield
     except (InputError, RuntimeError, MemoryError) as error:
@@ -74,7 +74,7 @@ def _noting_failure(path: Path, failed: list[Path]) -> Iterator[None]:
         failed.append(path)
 
 
-def _plan(source: Path, output: Path) -> dict[Path, Path]:
+def plan_results(source: Path, output: Path) -> dict[Path, Path]:
     """The output file for each input. The only files ever replaced are results of an earlier run."""
     paths = [Path(path) for path in list_images(source)]
     if output.exists() and not output.is_dir():
@@ -99,7 +99,7 @@ def _plan(source: Path, output: Path) -> dict[Path, Path]:
     taken = {str(real_paths[path]).casefold() for path in paths}  # Windows and macOS ignore case
 
     def is_free(target: Path) -> bool:
-        return os.path.realpath(target).casefold() not in taken and (not target.exists() or _is_result(target))
+        return os.path.realpath(target).casefold() not in taken and (not target.exists() or is_result(target))
 
     targets = {}
     for path in sorted(paths, key=lambda path: suffix_of(path) != ".png"):  # a PNG has first claim on its own name
@@ -118,7 +118,7 @@ def _names(plain: Path, suffix: str) -> Iterator[Path]:
     yield from (plain.with_stem(f"{stem}_{number}") for number in count(2))
 
 
-def _is_result(path: Path) -> bool:
+def is_result(path: Path) -> bool:
     try:
         with open(path, "rb") as file:
             return _chunk(b"tEXt", _SOFTWARE) in file.read(2 * _PNG_HEADER_BYTES)
@@ -126,7 +126,7 @@ def _is_result(path: Path) -> bool:
         return False
 
 
-def _restore_picture(restore: Restore, picture: Picture, channels: int | None) -> Picture:
+def restore_picture(restore: Restore, picture: Picture, channels: int | None) -> Picture:
     pixels = _restore_pixels(restore, picture.pixels, channels)
     alpha = picture.alpha
     if alpha is not None and alpha.shape[:2] != pixels.shape[:2]:
@@ -170,7 +170,7 @@ def _quantise(E: torch.Tensor, dtype: np.dtype) -> np.ndarray:
     return np.concatenate(bands)
 
 
-def _write(path: Path, picture: Picture) -> None:
+def write_result(path: Path, picture: Picture) -> None:
     planes = picture.pixels if picture.alpha is None else np.dstack([picture.pixels, picture.alpha])
     png = memoryview(encode_image(path, planes))
     with atomic_write(path, durable=False) as file:

@@ -38,6 +38,7 @@ class Run:
         self.checkpoints = Checkpoints(self.models)
         self.records: Records | None = None
         self.last_step: int | None = None
+        self.speed: Mapping[str, float] = {}
         self._stop = StopRequest()
 
     def __enter__(self) -> "Run":
@@ -141,6 +142,7 @@ class Run:
 
     def log(self, task: Task, step: int, epoch: int, speed: Mapping[str, float]) -> None:
         """KAIR's progress line, with the means over ranks."""
+        self.speed = speed
         logs = utils_dist.all_gather({name: float(value) for name, value in (task.current_log() or {}).items()})
         figures = {name: fmean(log[name] for log in logs if name in log) for name in logs[0]}
         if self.records is None:

@@ -50,6 +50,9 @@ class Validation:
                 _log(result, label, name if len(self.loaders) > 1 else "", f"<epoch:{epoch:3d}, iter:{step:8,d},")
         self._record(step, figures)
 
+    def finish(self, step: int) -> None:
+        """Called once at the end of every start."""
+
     def _evaluate(self, name: str, step: int) -> dict[str, Result]:
         run, shown = self.run, []
         folder = Path(run.opt["path"]["images"], "" if name == "test" else name)
