@@ -22,14 +22,15 @@ logger = logging.getLogger("train")
 
 
 class OptimizerOptions(Options):
-    type: Literal["adam", "adamw", "sgd"] = "adam"
-    """The optimiser. `adam` adds the decay to the gradient; `adamw` applies it to the weights."""
+    type: Literal["adam", "adamw", "sgd", "lars"] = "adam"
+    """The optimiser. `adam` adds the decay to the gradient; `adamw` applies it to the weights. `lars` is SGD with
+    each tensor's step scaled to its norm, for large batches; it spares biases and normalisation layers."""
     lr: NonNegativeFloat = 1e-4
     """Base learning rate."""
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
     """Adam's decay of its two moments."""
     momentum: Fraction = 0.9
-    """SGD's momentum."""
+    """The momentum of SGD and LARS."""
     nesterov: bool = False
     """SGD: use Nesterov's momentum."""
     wd: NonNegativeFloat = 0
@@ -42,12 +43,37 @@ class OptimizerOptions(Options):
     """Also write the optimiser as KAIR's `<step>_optimizer<Label>.pth`. A resume is exact either way."""
 
 
+class LARS(Optimizer):
+    """Layer-wise adaptive rate scaling, in SimCLR's form: the rate enters before the momentum."""
+
+    def __init__(self, params: Groups, lr: float, momentum: float, weight_decay: float, trust: float = 0.001) -> None:
+        super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay, "trust": trust})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if (update := weight.grad) is None:
+                    continue
+                if weight.ndim > 1:
+                    update = update.add(weight, alpha=group["weight_decay"])
+                    size, length = weight.norm(), update.norm()
+                    update *= torch.where((size > 0) & (length > 0), group["trust"] * size / length, 1.0)
+                if not (state := self.state[weight]):
+                    state["momentum_buffer"] = torch.zeros_like(weight)
+                weight.sub_(state["momentum_buffer"].mul_(group["momentum"]).add_(update, alpha=group["lr"]))
+        return loss
+
+
 _OPTIMIZERS: dict[str, Callable[[Groups, OptimizerOptions, bool | None], Optimizer]] = {
     "adam": lambda groups, o, fused: Adam(groups, o.lr, o.betas, weight_decay=o.wd, fused=fused),
     "adamw": lambda groups, o, fused: AdamW(groups, o.lr, o.betas, weight_decay=o.wd, fused=fused),
     "sgd": lambda groups, o, fused: SGD(
         groups, o.lr, o.momentum, weight_decay=o.wd, nesterov=o.nesterov and o.momentum > 0, fused=fused
     ),
+    "lars": lambda groups, o, _: LARS(groups, o.lr, o.momentum, o.wd),
 }
 
 
@@ -100,7 +126,7 @@ def set_optimizer_state(optimizer: Optimizer, saved: Any, source: str, *, keep_s
         raise InputError(f"{source} belongs to another network: its optimiser has another number of parameters.")
     groups = []
     for theirs, ours in zip(saved["param_groups"], optimizer.param_groups):
-        if ("betas" in theirs) != ("betas" in ours):
+        if any((key in theirs) != (key in ours) for key in ("betas", "trust")):
             raise InputError(f"{source} is the state of another kind of optimiser than {type(optimizer).__name__}.")
         for key, parameter in zip(theirs["params"], ours["params"]):
             moments = [saved["state"].get(key, {}).get(name) for name in ("exp_avg", "momentum_buffer")]

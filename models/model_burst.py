@@ -1,0 +1,149 @@
+"""Burst denoising: G makes one image of several noisy shots, and can learn that from noisy shots alone."""
+
+import logging
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, PositiveFloat
+from torch import Tensor
+
+from models.frozen import freeze
+from models.loss_contrastive import nt_xent, require_whole_batch
+from models.model_base import ModelBase
+from models.scoring import TestOptions, score_visuals
+from models.select_network import define_G, network_declarations
+from utils.utils_bursts import restore_bursts
+from utils.utils_errors import InputError
+from utils.utils_inference import run_network
+from utils.utils_limits import Limits
+from utils.utils_metrics import image_scores
+from utils.utils_registry import Registry
+from utils.utils_schema import Block, Options
+from utils.utils_task import Request
+from utils.utils_weights import load_weights, read_weights
+
+logger = logging.getLogger("train")
+
+
+class BurstLossOptions(Options):
+    target: Literal["noisy", "clean"] = "noisy"
+    """What a frame's image is compared with: the frame before it, which it then cannot see, or the clean image."""
+    img_loss_type: Literal["l2", "simclr"] = "l2"
+    """The mean squared error, or NT-Xent between the flattened image and its target."""
+    contrastive_weight: NonNegativeFloat = 0
+    """Weight of NT-Xent between the projections of a scene's frames. Needs `netG.projector`."""
+    temperature: PositiveFloat = 0.5
+    """Both NT-Xent terms divide cosines by this."""
+
+
+class ModelBurst(ModelBase):
+    declarations = (*ModelBase.declarations, Block(("train",), BurstLossOptions), Block(("test",), TestOptions))
+    generators = Registry("burst network", {"burst": "models.network_burst:DenoisingBlock"}, network_declarations)
+    trained = ("G",)
+
+    def __init__(self, opt: dict[str, Any]) -> None:
+        super().__init__(opt)
+        self.options = BurstLossOptions.read(self.opt_train, where="train")
+        self.test_options = TestOptions.read(opt.get("test"), where="test")
+        network = define_G(opt, self.generators)
+        if self.is_train:
+            self._prepare_for_losses(network)
+        self.netG = self.model_to_device(network)
+
+    def _prepare_for_losses(self, network: Any) -> None:
+        options, frames = self.options, (self.opt.get("meta") or {}).get("frames")
+        projector = getattr(network, "projector", None)
+        if options.contrastive_weight and (projector is None or network.frozen):
+            raise InputError(
+                "train.contrastive_weight: trains the encoder through its projector. Give netG.projector its widths "
+                "and set netG.backbone.frozen to false, or set the weight to 0."
+            )
+        if options.contrastive_weight or options.img_loss_type == "simclr":
+            require_whole_batch(self.opt)
+        if projector is not None and not options.contrastive_weight:
+            freeze(projector)  # DDP would wait for its gradients
+        if frames == 1 and (options.target == "noisy" or options.contrastive_weight):
+            raise InputError('datasets.train.N: must be at least 2, but for "target": "clean" without other losses.')
+        if frames == 2 and options.target == "noisy" and getattr(network, "averages", False):
+            logger.warning(
+                "The target is left out of the average, so with N = 2 nothing is averaged in training, although it is "
+                "in testing. Set datasets.train.N to 3 or more."
+            )
+
+    def load(self) -> None:
+        super().load()
+        network, path = self.get_bare_model(self.netG), self.opt["path"].get("backbone_init_from")
+        if path and getattr(network, "projector", None) is not None and not self.state.has_loaded(network):
+            nested = any(key.startswith("projector.projector.") for key in read_weights(path).tensors)
+            try:
+                load_weights(network.get_submodule("projector"), path, prefix="projector." * (1 + nested))
+            except InputError as error:
+                raise InputError(f"netG.projector: must be null, or the projector of the file. {error}") from None
+
+    def feed_data(self, data: Mapping[str, Any], need_H: bool = True) -> None:
+        super().feed_data(data)
+        if getattr(self.batch.get("L"), "ndim", 0) != 5:
+            raise InputError('The model "burst" takes several frames of each scene. Set dataset_type to "burst".')
+
+    def compute_losses(self) -> dict[str, Tensor]:
+        options, L = self.options, self.batch["L"]  # B x N x 3 x h x w
+        if options.target == "clean" and "H" not in self.batch:
+            raise InputError('train.target: is "clean", but these real bursts have no clean images in dataroot_H.')
+        output = self.netG(L, blind=options.target == "noisy")
+        target = L.roll(1, dims=1) if options.target == "noisy" else self.batch["H"][:, None].expand_as(L)
+        losses = {"G_loss": self._image_loss(output["images"], target)}
+        if options.contrastive_weight:
+            losses["contrastive_loss"] = options.contrastive_weight * nt_xent(output["z"], options.temperature).loss
+        return losses
+
+    def _image_loss(self, images: Tensor, target: Tensor) -> Tensor:
+        if self.options.img_loss_type == "l2":
+            return F.mse_loss(images, target)
+        pairs = torch.stack([images, target], dim=2).flatten(3)  # B x N x 2 x pixels
+        # Frame by frame, so that no other frame of a scene counts as a negative.
+        return torch.stack([nt_xent(pair, self.options.temperature).loss for pair in pairs.unbind(1)]).mean()
+
+    def denoise(self, L: Tensor, blind: bool = False) -> Tensor:
+        """The mean of the frames' images, for bursts of any size. With `blind`, that of the second frame alone."""
+        options = self.test_options
+
+        def forward(planes: Tensor) -> Tensor:
+            images = self.netG(planes.unflatten(1, (-1, 3)), blind=blind)["images"]
+            return images[:, 1] if blind else images.mean(1)
+
+        with self.evaluating():
+            planes = L.to(self.device).flatten(1, 2)  # tiles and flips treat the frames as channels
+            return run_network(
+                forward, planes, Limits(scale=1), tile=options.tile, overlap=options.tile_overlap, x8=options.x8
+            )
+
+    def test(self) -> None:
+        self.E = self.denoise(self.batch["L"])
+
+    def current_visuals(self, need_H: bool = True) -> dict[str, Tensor]:
+        visuals = super().current_visuals(need_H)
+        return {**visuals, "L": visuals["L"][0]}
+
+    def current_scores(self) -> dict[str, Any]:
+        """PSNR beside the two figures to beat. Without a clean image, the error in predicting a frame left out."""
+        L = self.batch["L"]
+        if "H" not in self.batch:
+            return {"held_out_loss": F.mse_loss(self.denoise(L, blind=True), L[:, 0])} if L.shape[1] > 1 else {}
+        H, border = self.batch["H"][0], self.test_options.border or 0
+
+        def psnr(image: Tensor) -> float:
+            return image_scores(image, H, border=border, names=["psnr"])["psnr"]
+
+        scores = score_visuals({"E": self.E[0], "H": H}, self.opt)
+        return {**scores, "noisy_psnr": fmean(map(psnr, L[0])), "mean_psnr": psnr(L[0].mean(0))}
+
+    def describe_protocol(self) -> str:
+        return f"{super().describe_protocol()}; noisy_psnr is a single frame's, and mean_psnr that of the frames' mean"
+
+    def predict(self, request: Request) -> int:
+        if request.output is None:
+            raise InputError("--input needs --output, the folder for the results.")
+        return restore_bursts(self.denoise, request.input, request.output)

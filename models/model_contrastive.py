@@ -1,0 +1,73 @@
+"""What MoCo and SimCLR share: G is an encoder that trains on views of unlabelled images, judged by its features."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+
+from models.model_base import ModelBase
+from models.select_network import define_G, network_declarations
+from utils.utils_errors import InputError
+from utils.utils_features import knn_accuracy, write_features
+from utils.utils_registry import Registry
+from utils.utils_schema import Block, Options
+from utils.utils_task import Request
+from utils.utils_transforms import preparation_of
+
+
+class NeighbourOptions(Options):
+    k: PositiveInt = 20
+    """Neighbours that vote on each test image's class."""
+    temperature: PositiveFloat = 0.1
+    """A vote weighs exp(cosine / this)."""
+
+
+class ModelContrastive(ModelBase):
+    declarations = (*ModelBase.declarations, Block(("test",), NeighbourOptions, "knn_"))
+    generators = Registry("encoder", {"encoder": "models.network_encoder:Encoder"}, network_declarations)
+    trained = ("G",)
+    test_batch_size = 64
+
+    def __init__(self, opt: dict[str, Any]) -> None:
+        super().__init__(opt)
+        self.neighbours = NeighbourOptions.read(opt.get("test"), "knn_", "test")
+        self.netG = self.model_to_device(define_G(opt, self.generators))
+
+    def views(self) -> Tensor:
+        """The batch's views, B x V x 3 x h x w."""
+        if getattr(self.batch.get("L"), "ndim", 0) != 5:
+            raise InputError(
+                f'The model "{self.opt["model"]}" trains on several views of each image. '
+                'Set datasets.train.dataset_type to "views".'
+            )
+        return self.batch["L"]
+
+    def encode(self, images: Tensor) -> Tensor:
+        with self.evaluating():
+            return self.get_bare_model(self.netG).get_submodule("backbone")(images.to(self.device))
+
+    def test(self) -> None:
+        self.batch["features"] = self.encode(self.batch["L"])
+
+    def current_scores(self) -> dict[str, Any]:
+        return {key: self.batch[key] for key in ("features", "label")} if "label" in self.batch else {}
+
+    def summarize_scores(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        if "label" not in items[0]:
+            return {}
+        features = torch.stack([item["features"] for item in items]).to(self.device)
+        labels = torch.tensor([item["label"] for item in items])
+        return {"knn_top1": knn_accuracy(features, labels, self.neighbours.k, self.neighbours.temperature)}
+
+    def describe_protocol(self) -> str:
+        return (
+            f"leave-one-out: the {self.neighbours.k} nearest other images of the same test set vote, by the cosine of "
+            f"the backbone's features, each with exp(cosine / {self.neighbours.temperature:g}); in percent; "
+            "needs a folder for each class"
+        )
+
+    def predict(self, request: Request) -> int:
+        test_set = (self.opt.get("datasets") or {}).get("test") or {}
+        return write_features(self.encode, request, preparation_of({**test_set, "meta": self.opt.get("meta")}))
