@@ -125,6 +125,15 @@ class DatasetClasses(FileDataset):
         self.meta: dict[str, Any] = {"classes": classes, "preparation": preparation_of(opt)}
         self.augmentations = _augmentations(self.options) if self.training else []
 
+    @staticmethod
+    def meta_of(block: Mapping[str, Any]) -> dict[str, Any]:
+        """A training set's `meta`, for foreign weights, which bring none. Its images need not be here."""
+        options = ClassesOptions.read({**block, "dataroot": block.get("dataroot") or []}, where="datasets.train")
+        roots = [options.dataroot] if isinstance(options.dataroot, str) else options.dataroot
+        at_hand = roots and all(map(os.path.isdir, roots))
+        classes = options.classes or (list_classes(roots).classes if at_hand else None)
+        return {"preparation": preparation_of(block)} | ({"classes": classes} if classes else {})
+
     @property
     def n_items(self) -> int:
         return len(self.items)

@@ -6,23 +6,25 @@ A network that holds one takes the argument `backbone: BackboneSpec` and keeps `
 
 import functools
 import inspect
+import json
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import PositiveFloat, PositiveInt
 from pydantic.fields import FieldInfo
+from torch import nn
 
 from models import backbone_foreign
 from models.backbone_base import Backbone
 from models.frozen import freeze
-from models.network_convnet import ConvNet
+from models.network_convnet import ConvNet, default_strides
 from models.network_resnet import ResNet
 from utils.utils_errors import InputError, nearest
+from utils.utils_files import StrPath
 from utils.utils_registry import is_reference
 from utils.utils_schema import Options
-
-__all__ = ["Backbone", "BackboneOptions", "BackboneSpec", "build_backbone"]
+from utils.utils_weights import read_weights
 
 _OWN: dict[str, Callable[..., Backbone]] = {
     **{f"resnet{depth}": functools.partial(ResNet, depth) for depth in (18, 34, 50, 101)},
@@ -30,6 +32,9 @@ _OWN: dict[str, Callable[..., Backbone]] = {
 }
 _LIBRARIES = {"torchvision": backbone_foreign.from_torchvision, "timm": backbone_foreign.from_timm}
 _COMMON_KEYS = {"name", "pretrained", "frozen"}
+_UNSEEN_IN_SHAPES = ("variant", "stride_on", "padding", "bn_eps", "strides", "downsample")
+# A weights file describes its backbone, and must not make a library read or fetch another file.
+_FILE_ARGUMENTS = {"checkpoint_path", "pretrained_cfg", "pretrained_cfg_overlay", "cache_dir", "weights"}
 
 
 class BackboneOptions(Options):
@@ -94,7 +99,8 @@ class BackboneOptions(Options):
     def architecture(self) -> dict[str, Any]:
         """The keys that this kind of backbone reads, besides the common ones, with their values."""
         keys = inspect.signature(_OWN[self.name]).parameters if self.name in _OWN else ["arguments"]
-        return {key: getattr(self, key) for key in keys}
+        values = {key: getattr(self, key) for key in keys}
+        return values | ({"strides": self.strides or default_strides(len(self.widths))} if "strides" in values else {})
 
     @pydantic.field_validator("name")
     @classmethod
@@ -112,8 +118,10 @@ class BackboneOptions(Options):
                 f"pretrained: needs a torchvision or timm model, such as timm/resnet50.a1_in1k. For {self.name}, "
                 "name a file of weights in path.backbone_init_from"
             )
-        for key in sorted(self.model_fields_set - _COMMON_KEYS - self.architecture().keys()):
-            raise ValueError(f"{key}: is not an option of {self.name}. Remove it, or set it to null")
+        if keys := sorted(self.model_fields_set - _COMMON_KEYS - self.architecture().keys()):
+            raise ValueError(f"{keys[0]}: is not an option of {self.name}. Remove it, or set it to null")
+        if self.library and (keys := sorted(_FILE_ARGUMENTS & self.arguments.keys())):
+            raise ValueError(f"arguments: cannot hold {keys[0]}. Name a file of weights in path.backbone_init_from")
         if self.strides and len(self.strides) != len(self.widths):
             raise ValueError(f"strides: needs one entry for each of the {len(self.widths)} widths")
         return self
@@ -153,3 +161,23 @@ def without_download(spec: str | Mapping[str, Any]) -> dict[str, Any]:
 def names_backbone(field: FieldInfo) -> bool:
     """Whether an option is a `BackboneSpec`."""
     return _CHECK in field.metadata
+
+
+def require_same_backbone(network: nn.Module, path: StrPath) -> None:
+    """Refuse a file of ours whose backbone computes something else with the same tensors, such as by other strides."""
+    ours = getattr(network, "spec", {}).get("backbone")
+    if not isinstance(ours, Mapping):
+        return
+    options = (read_weights(path).description or {}).get("options") or {}
+    theirs = (options.get("netG") or {}).get("backbone")
+    for key in _UNSEEN_IN_SHAPES if isinstance(theirs, Mapping) else ():
+        if key in ours and key in theirs and _effect(ours, key) != _effect(theirs, key):
+            raise InputError(
+                f"{path} was trained with netG.backbone.{key} {json.dumps(theirs[key])}, but the options say "
+                f"{json.dumps(ours[key])}. Its tensors would fit, and give wrong results."
+            )
+
+
+def _effect(section: Mapping[str, Any], key: str) -> Any:
+    """Folding and rounding keep a network's function, so those variants count as one."""
+    return str(section[key]).startswith("tf") if key == "variant" else section[key]

@@ -36,12 +36,10 @@ class ModelClassify(ModelBase):
     def __init__(self, opt: dict[str, Any]) -> None:
         super().__init__(opt)
         self.options = ClassifyOptions.read(self.opt_train, where="train")
-        # Foreign weights bring no `meta`, so the test set's options stand in for it.
-        test_set = (opt.get("datasets") or {}).get("test") or {}
-        meta = {"classes": test_set.get("classes"), "preparation": preparation_of(test_set), **(opt.get("meta") or {})}
-        network = define_G({**opt, "meta": meta}, CLASSIFIERS)
-        self.preparation = meta["preparation"]
-        self.classes = _class_names(meta["classes"], getattr(network, "num_classes", None))
+        meta, test_set = opt.get("meta") or {}, (opt.get("datasets") or {}).get("test") or {}
+        network = define_G(opt, CLASSIFIERS)
+        self.classes = _class_names(meta.get("classes"), getattr(network, "num_classes", None))
+        self.preparation = preparation_of({**test_set, "meta": meta})
         self.netG = self.model_to_device(network)
 
     def compute_losses(self) -> dict[str, Tensor]:
@@ -58,8 +56,12 @@ class ModelClassify(ModelBase):
         return summarize_classes(items, self.classes)
 
     def describe_protocol(self) -> str:
-        preparation = preparation_of({**self.opt["datasets"].get("test", {}), "meta": self.opt["meta"]})
-        return "short side to {resize} ({interpolation}), centre crop of {image_size}; in percent".format(**preparation)
+        text = "short side to {resize} ({interpolation}), centre crop of {image_size}; accuracies in percent"
+        return text.format(**self.preparation)
+
+    def describe_weights(self, network: nn.Module, label: str) -> dict[str, Any]:
+        description = super().describe_weights(network, label)
+        return description | {"meta": description["meta"] | {"preparation": self.preparation}}
 
     def predict(self, request: Request) -> int:
         with self.evaluating():

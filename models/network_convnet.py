@@ -20,7 +20,7 @@ class ConvNet(Backbone):
         downsample: Literal["stride", "maxpool"] = "stride",
     ) -> None:
         super().__init__()
-        strides = strides or [2 if index < 3 else 1 for index in range(len(widths))]
+        strides = strides or default_strides(len(widths))
         self.layers = nn.ModuleList(
             _layer(in_channels, width, stride, pool=downsample == "maxpool" and stride > 1)
             for (in_channels, width), stride in zip(pairwise([3, *widths]), strides, strict=True)
@@ -37,6 +37,10 @@ class ConvNet(Backbone):
         for stride, layer in zip(self._strides, self.layers):
             maps[stride] = x = layer(x)
         return list(maps.values())
+
+
+def default_strides(depth: int) -> list[int]:
+    return [2 if index < 3 else 1 for index in range(depth)]
 
 
 def _layer(in_channels: int, width: int, stride: int, pool: bool) -> nn.Sequential:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
-import pydantic
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
+from utils.utils_errors import InputError
 from utils.utils_schema import Options
 
 
@@ -21,12 +21,6 @@ class PreparationOptions(Options):
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     """The filter of all resizing."""
 
-    @pydantic.model_validator(mode="after")
-    def _crop_fits(self) -> "PreparationOptions":
-        if self.resize is not None and self.resize < self.image_size:
-            raise ValueError(f"resize: must be at least image_size, {self.image_size}, which is then cut out.")
-        return self
-
 
 def preparation_of(block: Mapping[str, Any]) -> dict[str, Any]:
     """The preparation of a dataset block, as plain JSON. What it leaves open comes from its `meta`."""
@@ -36,6 +30,10 @@ def preparation_of(block: Mapping[str, Any]) -> dict[str, Any]:
         inherited.pop("resize", None)
     options = PreparationOptions.read(inherited | given)
     size = options.image_size
+    if options.resize and options.resize < size:
+        raise InputError(
+            f"resize: is {options.resize}, but must be at least image_size, {size}, which is cut out next."
+        )
     return options.model_dump() | {"resize": options.resize or (size if size <= 64 else round(size * 8 / 7))}
 
 
