@@ -7,7 +7,7 @@ import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -19,6 +19,8 @@ from utils.utils_folders import list_images, suffix_of
 from utils.utils_imageio import read_image
 from utils.utils_task import Request
 from utils.utils_transforms import prepare
+
+T = TypeVar("T")
 
 logger = logging.getLogger("train")
 
@@ -46,30 +48,50 @@ def _inert(cell: object) -> object:
 def label_images(
     classify: Callable[[Tensor], Tensor], request: Request, classes: Sequence[str], preparation: Mapping[str, Any]
 ) -> int:
-    """Write the likeliest classes of each image, or without an output folder print them. Returns how many failed."""
-    source, paths = Path(request.input), list_images(request.input)
-    ranks = range(1, min(len(classes), 5) + 1)
+    """`label_files` for the images that `request` names, prepared as in validation."""
+
+    def read(path: str) -> Tensor:
+        return prepare(read_image(path), preparation)
+
+    return label_files(list_images(request.input), read, lambda images: classify(torch.stack(images)), request, classes)
+
+
+def label_files(
+    paths: Sequence[str],
+    read: Callable[[str], T],
+    classify: Callable[[list[T]], Tensor],
+    request: Request,
+    classes: Sequence[str],
+) -> int:
+    """Write each file's likeliest classes, or without an output print them. Returns how many files failed.
+
+    `classify` gives the logits of some results of `read`. A file that fails is logged and does not stop the others.
+    """
+    source, ranks = Path(request.input), range(1, min(len(classes), 5) + 1)
     header = ["file", *(f"{name}_{rank}" if rank > 1 else name for rank in ranks for name in ("class", "probability"))]
     target = None if request.output is None else _predictions_file(Path(request.output))
     rows = []
     for start in tqdm(range(0, len(paths), _BATCH), desc="Labelling", unit="batch", disable=None):
-        images = {}
+        files, inputs = [], []
         for path in paths[start : start + _BATCH]:
             try:
-                images[Path(path)] = prepare(read_image(path), preparation)
+                inputs.append(read(path))
+                files.append(Path(path))
             except InputError as error:
                 logger.error(error)
-        if not images:
-            continue
-        likeliest = classify(torch.stack(list(images.values()))).softmax(1).sort(dim=1, descending=True, stable=True)
-        for file, chances, labels in zip(images, *(column[:, : len(ranks)].tolist() for column in likeliest)):
+        for file, logits in zip(files, classify(inputs) if inputs else ()):
+            if not logits.isfinite().all():
+                logger.error(f"No class for {file}: the model gave NaN or infinite values. Check its weights.")
+                continue
+            ranking = logits.softmax(0).sort(descending=True, stable=True)
+            chances, labels = (column[: len(ranks)].tolist() for column in ranking)
             cells = (cell for label, chance in zip(labels, chances) for cell in (classes[label], round(chance, 6)))
-            rows.append([file.relative_to(source).as_posix() if source.is_dir() else file.name, *cells])
+            rows.append([file.relative_to(source).as_posix() if source in file.parents else file.name, *cells])
     if target is None:
         print(format_csv(header, rows).replace("\r\n", "\n"), end="")
     elif rows:
         write_csv(target, header, rows)
-        logger.info(f"The classes of {len(rows):,} of {len(paths):,} images are in {target}")
+        logger.info(f"The classes of {len(rows):,} of {len(paths):,} files are in {target}")
     return len(paths) - len(rows)
 
 
