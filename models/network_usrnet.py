@@ -28,6 +28,8 @@ class USRNet(nn.Module):
         upsample_mode: How a level doubles the size.
     """
 
+    onnx_obstacle = "its data step computes with complex spectra (FFT), which torch cannot translate to ONNX"
+
     def __init__(
         self,
         n_iter: PositiveInt = 8,

@@ -14,6 +14,7 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
+from tiny_networks import inputs_for, tiny_network
 from utils.utils_bnorm import fold_batchnorm
 from utils.utils_errors import InputError
 from utils.utils_weights import load_backbone, load_tensors, load_weights, read_weights, save_weights
@@ -174,7 +175,7 @@ def test_a_choice_between_networks_is_left_to_the_user(saved):
     sources = [Stack() for _ in range(25)]
     sets = saved({str(index): source.state_dict() for index, source in enumerate(sources)}, "ircnn.pth")
     both = saved(prefixed("G.", sources[0].state_dict()) | prefixed("ema.", sources[1].state_dict()))
-    for path, message in [(sets, "25 sets.*param_key.*IRCNN"), (both, r"G\., ema\..*param_key")]:
+    for path, message in [(sets, "25 sets.*train.G_param_key.*IRCNN"), (both, r"G\., ema\..*train.G_param_key")]:
         with pytest.raises(InputError, match=message):
             load_weights(Stack(), path)
     for path, choice, index in [
@@ -197,6 +198,48 @@ def test_folded_and_plain_stacks_load_into_each_other(tmp_path, caplog, name):
         assert_same_output(network, source)
     assert caplog.text.count("by position") == 2
     assert caplog.text.count("were folded") == 2
+
+
+@pytest.mark.parametrize("name", ["dncnn", "srmd", "msrresnet0", "rrdb", "imdn", "drunet"])
+def test_folded_weights_load_into_the_network_without_batchnorm(saved, name):
+    source, network = (tiny_network(name, act_mode=mode, nb=3, bias=True).eval() for mode in ("BL", "L"))
+    fold_batchnorm(source)
+    load_weights(network, saved(source.state_dict()))
+    inputs = inputs_for(network)
+    torch.testing.assert_close(network(*inputs), source(*inputs))
+
+
+@pytest.mark.parametrize("modes", [("upconv", "convtranspose"), ("convtranspose", "upconv")])
+def test_a_gap_that_no_batchnorm_left_is_another_network(saved, modes):
+    source, network = (tiny_network("msrresnet0", scale=3, upsample_mode=mode) for mode in modes)
+    assert [p.shape for p in source.parameters()] == [p.shape for p in network.parameters()]
+    with pytest.raises(InputError, match="does not fit"):
+        load_weights(network, saved(source.state_dict()))
+
+
+def test_a_file_loads_whose_batchnorm_is_only_partly_folded(saved):
+    source, network = (nn.Sequential(nn.BatchNorm2d(1), Stack(norm=True)).eval() for _ in range(2))
+    fold_batchnorm(source)
+    load_weights(network, saved(source.state_dict()))
+    assert_same_output(network, source)
+
+
+def test_spandrel_renames_real_esrgans_keys(saved):
+    pytest.importorskip("spandrel")
+    source, state = tiny_network("rrdbnet", scale=4, gc=32).eval(), {}
+    names = {"RRDB_trunk": "body", "RDB": "rdb", "trunk_conv": "conv_body", "upconv": "conv_up", "HRconv": "conv_hr"}
+    for key, tensor in source.state_dict().items():
+        for ours, theirs in names.items():
+            key = key.replace(ours, theirs)
+        state[key] = tensor
+    path = saved({"params_ema": state})
+    network = tiny_network("spandrel", checkpoint=str(path)).eval()
+    assert network.state_dict().keys() != state.keys()
+    for parameter in network.parameters():
+        nn.init.zeros_(parameter)
+    load_weights(network, path)
+    inputs = inputs_for(source)
+    torch.testing.assert_close(network(*inputs), source(*inputs))
 
 
 def test_a_refused_file_changes_nothing(saved):

@@ -10,8 +10,9 @@ from utils.utils_checkpoint import Checkpoints
 from utils.utils_errors import InputError
 from utils.utils_journal import Journal
 from utils.utils_layers import Layers
+from utils.utils_onnx import is_onnx
 from utils.utils_registry import is_reference
-from utils.utils_weights import read_weights
+from utils.utils_weights import read_description
 
 logger = logging.getLogger("train")
 
@@ -22,7 +23,7 @@ def trained_options(
     model_path: str | None,
     assignments: Sequence[str],
     declare: utils_option.Declare,
-    infer: Callable[[str], dict[str, Any]],
+    infer: Callable[[str, str], dict[str, Any]],
 ) -> dict[str, Any]:
     """Options for testing, whose `path.pretrained_netG` is the chosen file.
 
@@ -31,13 +32,14 @@ def trained_options(
     if opt_path is None:
         if model_path is None:
             raise InputError("Give --opt with an option file, or --model_path with weights.")
-        layers.add(_own_options(model_path) or infer(model_path), model_path)
+        key = _param_key(assignments)
+        layers.add(_own_options(model_path, key) or infer(model_path, key), model_path)
     for assignment in assignments:
         layers.add_assignment(assignment)
     opt = utils_option.dict_to_nonedict(utils_option.resolve(layers, opt_path or str(model_path), False, declare))
 
     path = model_path or _newest(opt)
-    description = read_weights(path, opt["train"]["G_param_key"] or "params").description or {}
+    description = read_description(path, opt["train"]["G_param_key"] or "params")
     _compare_networks(description.get("options", {}).get("netG") or {}, opt, path)
     opt["meta"] = utils_option.dict_to_nonedict(description.get("meta") or {})
     opt["path"] = type(opt)({key: value for key, value in opt["path"].items() if key != "pretrained_netE"})
@@ -46,9 +48,20 @@ def trained_options(
     return opt
 
 
-def _own_options(path: str) -> dict[str, Any] | None:
-    description = read_weights(path).description
-    if not description or "options" not in description:
+def _param_key(assignments: Sequence[str]) -> str:
+    layers = Layers()
+    for assignment in assignments:
+        layers.add_assignment(assignment)
+    train = layers.values.get("train")
+    key = train.get("G_param_key") if isinstance(train, Mapping) else None
+    return "params" if key is None else str(key)
+
+
+def _own_options(path: str, param_key: str) -> dict[str, Any] | None:
+    description = read_description(path, param_key)
+    if "options" not in description:
+        if is_onnx(path):
+            raise InputError(f"{path} was not written by main_export.py, and does not say what it is. Give --opt.")
         return None
     options = description["options"]
     if not options.get("netG"):
@@ -64,7 +77,10 @@ def _own_options(path: str) -> dict[str, Any] | None:
 def _names(options: Mapping[str, Any]) -> list[str]:
     """The values that select a class."""
     nested = [name for value in options.values() if isinstance(value, Mapping) for name in _names(value)]
-    return nested + [str(value) for key, value in options.items() if key == "model" or key.endswith("_type")]
+    choosing = [
+        value for key, value in options.items() if key in ("model", "backbone", "name") or key.endswith("_type")
+    ]
+    return nested + [str(value) for value in choosing if not isinstance(value, Mapping)]
 
 
 def _newest(opt: Mapping[str, Any]) -> str:
@@ -87,7 +103,7 @@ def _newest(opt: Mapping[str, Any]) -> str:
 def _compare_networks(spec: Mapping[str, Any], opt: Mapping[str, Any], path: str) -> None:
     """Some options, such as the activation, change what the weights compute and none of their keys."""
     block = opt["netG"] or {}
-    for key in ("net_type", "act_mode", "img_range", "variant"):
+    for key in ("net_type", "act_mode", "img_range"):
         trained, given = (str(side.get(key)).lower().removesuffix(".0") for side in (spec, block))
         if key == "act_mode":  # a BatchNorm may have been folded since
             trained, given = trained[-1], given[-1]

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -97,31 +98,54 @@ def _derived_keys(network: nn.Module) -> set[str]:
 
 
 def _pair_renumbered(offered: Tensors, own: Tensors) -> dict[str, str]:
-    """Pair the same layers numbered otherwise: folding BatchNorm leaves 0, 2, 5, 8 where others have 0, 2, 4, 6."""
+    """Pair the same layers numbered otherwise: folding BatchNorm leaves 0, 2, 5, 8 where others have 0, 2, 4, 6.
+
+    Any other gap is a layer without weights, such as an upsampling, that only one of the networks has.
+    """
     theirs, ours = _by_rank(offered), _by_rank(own)
     if theirs.keys() != ours.keys() or len(theirs) != len(offered) or len(ours) != len(own):
         return {}
-    return {key: theirs[ranked] for ranked, key in ours.items()}
+    pairs = [pair for ranked in ours for pair in zip(theirs[ranked][1], ours[ranked][1])]
+    extra = {(their.length - our.length, our.after_layer) for their, our in pairs if their.length != our.length}
+    if extra not in (set(), {(1, True)}, {(-1, True)}):
+        return {}
+    return {key: theirs[ranked][0] for ranked, (key, _) in ours.items()}
 
 
-def _by_rank(keys: Iterable[str]) -> dict[tuple[str, ...], str]:
-    """Each key under its parts, with a layer's number replaced by its rank among its siblings, or dropped if alone."""
-    paths = {key: tuple(key.split(".")) for key in keys}
+class _Gap(NamedTuple):
+    """The numbers that are missing before a layer's."""
+
+    length: int
+    after_layer: bool
+    """Whether they follow a convolution or a linear layer, as a folded BatchNorm did."""
+
+
+def _by_rank(tensors: Tensors) -> dict[tuple[str, ...], tuple[str, list[_Gap]]]:
+    """Each key and the gaps before its numbers, under its parts with each number replaced by its rank.
+
+    A lone 0 is dropped, as folding may replace a Sequential by its last remaining member.
+    """
+    paths = {key: tuple(key.split(".")) for key in tensors}
     numbers = defaultdict(set)
     for path in paths.values():
         for depth, part in enumerate(path):
             if part.isdecimal():
-                numbers[path[:depth]].add(part)
-    ranks = {parent: sorted(parts, key=int) for parent, parts in numbers.items()}
+                numbers[path[:depth]].add(int(part))
 
-    def ranked(path: tuple[str, ...]) -> Iterable[str]:
+    found = {}
+    for key, path in paths.items():
+        ranked, gaps = [], []
         for depth, part in enumerate(path):
             if not part.isdecimal():
-                yield part
-            elif len(siblings := ranks[path[:depth]]) > 1:
-                yield str(siblings.index(part))
-
-    return {tuple(ranked(path)): key for key, path in paths.items()}
+                ranked.append(part)
+            elif numbers[path[:depth]] != {0}:
+                earlier = [number for number in numbers[path[:depth]] if number < int(part)]
+                previous = max(earlier, default=-1)
+                weight = tensors.get(".".join((*path[:depth], str(previous), "weight")))
+                ranked.append(str(len(earlier)))
+                gaps.append(_Gap(int(part) - previous - 1, weight is not None and weight.ndim > 1))
+        found[tuple(ranked)] = key, gaps
+    return found
 
 
 def _pair_in_order(offered: Tensors, own: Tensors) -> dict[str, str]:

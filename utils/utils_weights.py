@@ -4,7 +4,7 @@ import copy
 import json
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from utils import utils_bnorm
 from utils.utils_errors import InputError, some
 from utils.utils_files import StrPath, atomic_write
 from utils.utils_folders import suffix_of
+from utils.utils_onnx import is_onnx, onnx_description
 from utils.utils_tensorfile import DESCRIPTION_KEY
 from utils.utils_tensorfile import load_tensors as load_tensors
 from utils.utils_weight_keys import SCORES, Match, Tensors, match_tensors, prefixes_holding, stored_state, under_prefix
@@ -37,14 +38,23 @@ class Weights:
 
 def read_weights(path: StrPath, param_key: str | None = "params") -> Weights:
     """One network's tensors, without the prefixes of DDP and `torch.compile`. `param_key` is the preferred wrapper."""
+    if is_onnx(path):
+        raise InputError(f"{path} is an ONNX graph, which only main_test.py runs. Name the weights it was made from.")
     content = load_tensors(path, foreign_objects=True)
     wrapper, state = _unwrap(content, path, param_key)
     tensors = {key: value for key, value in state.items() if _is_entry(key, value)}
     return Weights(_strip_parallel(tensors), _description(state, path), wrapper)
 
 
-def save_weights(path: StrPath, network: nn.Module, description: dict[str, Any] | None = None) -> None:
-    """Write a bare state dict, or safetensors if the name ends so. Equal weights give equal bytes."""
+def read_description(path: StrPath, param_key: str | None = "params") -> dict[str, Any]:
+    """What a weights file or an ONNX file says of itself. Empty for a foreign one."""
+    return (onnx_description(path) if is_onnx(path) else read_weights(path, param_key).description) or {}
+
+
+def save_weights(
+    path: StrPath, network: nn.Module, description: dict[str, Any] | None = None, wrapper: str | None = None
+) -> None:
+    """Write a state dict, bare or under `wrapper`, or safetensors if the name ends so. Equal weights, equal bytes."""
     state = network.state_dict()
     for key, tensor in state.items():
         if isinstance(tensor, torch.Tensor):  # a module's extra state may be anything
@@ -58,7 +68,7 @@ def save_weights(path: StrPath, network: nn.Module, description: dict[str, Any] 
             return
         if text:  # other tools would trip over an extra key or a wrapper, but pass over `_metadata`
             vars(state)["_metadata"][DESCRIPTION_KEY] = {"description": text}
-        torch.save(state, file)
+        torch.save({wrapper: state} if wrapper else state, file)
 
 
 def load_weights(
@@ -95,15 +105,18 @@ def load_backbone(backbone: nn.Module, path: StrPath) -> None:
     # Whatever lies inside one of the backbone's own parts must fit: a ResNet-34 is no ResNet-18 with a head.
     parts = {key.partition(".")[0] for key in backbone.state_dict()}
     tensors = under_prefix(tensors, prefix)
-    inside = {key: tensor for key, tensor in tensors.items() if key.partition(".")[0] in parts}
+    head = f"{getattr(backbone, 'head_name', None)}."  # VGG's and ConvNeXt's lie inside such a part
+    inside = {key: t for key, t in tensors.items() if key.partition(".")[0] in parts and not key.startswith(head)}
     _load(backbone, inside or tensors, f"{path}, keys '{prefix}*'" if prefix else str(path), strict=True, advise=False)
 
 
 def _load(network: nn.Module, tensors: Tensors, source: str, *, strict: bool, advise: bool = True) -> None:
+    if adapt := getattr(network, "adapt_weights", None):
+        tensors = adapt(tensors)
     name = type(network).__name__
     match = match_tensors(tensors, network, by_position=not strict)
     fold = False
-    if match.missing and not _has_statistics(tensors) and utils_bnorm.can_fold(network):
+    if _has_statistics(match.missing) and utils_bnorm.can_fold(network):
         folded = copy.deepcopy(network)
         utils_bnorm.fold_batchnorm(folded)
         folded_match = match_tensors(tensors, folded, by_position=False)
@@ -122,7 +135,7 @@ def _load(network: nn.Module, tensors: Tensors, source: str, *, strict: bool, ad
 
     if fold:
         utils_bnorm.fold_batchnorm(network)
-        logger.info(f"{source} has no BatchNorm layers, so those of {name} were folded into its convolutions.")
+        logger.info(f"{source} has its BatchNorm folded, so the layers of {name} were folded too.")
     state = network.state_dict()
     state.update(match.found)
     network.load_state_dict(state)
@@ -139,8 +152,8 @@ def _is_usable(tensor: torch.Tensor, network: nn.Module, key: str) -> bool:
     return own is not None and bool(own.isinf().any()) and not tensor.isnan().any()
 
 
-def _has_statistics(tensors: Tensors) -> bool:
-    return any(key.endswith("running_var") for key in tensors)
+def _has_statistics(keys: Iterable[str]) -> bool:
+    return any(key.endswith("running_var") for key in keys)
 
 
 def _advice(match: Match, tensors: Tensors, network: nn.Module) -> str:
@@ -170,7 +183,7 @@ def _find_prefix(tensors: Tensors, network: nn.Module, source: str, *, preferred
     if len(prefixes) > 1:
         raise InputError(
             f"{source} holds several networks that would fit, under the prefixes {some(prefixes)}. "
-            f"Choose one with param_key, such as '{prefixes[0][:-1]}', or save it in a file of its own."
+            f"Choose one with train.G_param_key, such as '{prefixes[0][:-1]}', or save it in a file of its own."
         )
     return prefixes[0]
 
@@ -193,7 +206,7 @@ def _unwrap(content: Any, path: StrPath, param_key: str | None) -> tuple[str | N
         ircnn = " IRCNN uses set ceil(sigma / 2) - 1." if by_name.keys() == set(map(str, range(25))) else ""
         raise InputError(
             f"{path} holds {len(found)} sets of weights, under the keys {some(by_name)}. "
-            f"Choose one with param_key.{ircnn}"
+            f"Choose one with train.G_param_key.{ircnn}"
         )
     entries = content if isinstance(content, Mapping) else {}
     if any(_is_optimizer(value) for value in (content, *entries.values())):

@@ -1,0 +1,129 @@
+"""Export a trained network: with BatchNorm folded, as ONNX, as int8 ONNX or as safetensors.
+
+python main_export.py --model_path 5000_G.pth --format onnx
+python main_export.py --opt options/denoising/dncnn.json --format int8 --output dncnn_int8.onnx
+"""
+
+# torch takes seconds to import, so it waits until the flags and the option file are known to be sound.
+from __future__ import annotations
+
+import argparse
+import logging
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from utils.utils_cli import exit_status, parser_with_options
+from utils.utils_errors import InputError
+from utils.utils_layers import Layers
+from utils.utils_schema import Block, Declaration
+
+if TYPE_CHECKING:
+    from data.loader import TestLoader
+
+# What follows the source's name in the default output.
+ENDINGS = {"fused": "_fused.pth", "int8": "_int8.onnx", "onnx": ".onnx", "safetensors": ".safetensors"}
+
+_CHECKPOINT_NAME = re.compile(r"\d+_[a-z0-9]+\.pth|.*_[GED]\.pth", re.IGNORECASE)
+
+logger = logging.getLogger("train")
+
+
+def export(opt: dict[str, Any], kind: str, output: Path) -> int:
+    from models.export import Export
+    from models.select_model import load_Model
+
+    test_name = next((name for name, block in opt["datasets"].items() if block["phase"] != "train"), None)
+    train = open_dataset(opt, "train") if kind == "int8" else None
+    test = open_dataset(opt, test_name)
+    task = load_Model(opt)
+    if kind == "int8" and test and not train:
+        logger.warning("Without a training set, int8 is calibrated on the test set. Its cost there may flatter it.")
+    test_batches = partial(test.rounds, task.test_batch_size) if test else None
+    Export(task, test_batches, partial(spread_over, train) if train else test_batches).write(kind, output)
+    return 0
+
+
+def open_dataset(opt: dict[str, Any], name: str | None) -> TestLoader | None:
+    """None if there is no such data here: an export often happens far from where the run was trained."""
+    from data.loader import TestLoader, build_dataset
+
+    if name is None or name not in opt["datasets"]:
+        return None
+    try:
+        dataset = build_dataset(opt, name)
+    except InputError as error:
+        logger.warning(f"{error} Going on without it.")
+        return None
+    opt["meta"] = opt["meta"] or getattr(dataset, "meta", None) or {}  # foreign weights bring none
+    return TestLoader(dataset, {**opt["datasets"][name], "dataloader_num_workers": 0})
+
+
+def spread_over(loader: TestLoader) -> Iterator[Mapping[str, Any]]:
+    """Training samples one by one, shuffled, since folders are sorted by class. They repeat without end."""
+    from data.loader import TrainLoader
+
+    with TrainLoader(loader.dataset, {"dataloader_batch_size": 1}, seed=0).steps(1, None) as batches:
+        yield from batches
+
+
+def choose_output(source: Path, kind: str, given: str | None) -> Path:
+    from utils.utils_checkpoint import Checkpoints
+    from utils.utils_folders import suffix_of
+
+    if suffix_of(source) == ".onnx":
+        raise InputError(f"{source} is an export already. Give --model_path the weights that it was made from.")
+    default = source.with_name(Path(source.name.removesuffix(".tar")).stem + ENDINGS[kind])
+    output = Path(given).expanduser() if given else default
+    if output.is_dir():
+        output /= default.name
+    # Any other ending names a file of torch's.
+    wanted, found = (suffix_of(path) if suffix_of(path) in ENDINGS.values() else None for path in (default, output))
+    if wanted != found:
+        raise InputError(f"--output {output}: the name of this format's file should end in {default.suffix}.")
+    if output.exists() and output.samefile(source):
+        raise InputError(f"{output} is the source itself, which is never overwritten. Give another name by --output.")
+    folder = output.resolve().parent
+    sets = Checkpoints(folder.parent if folder.name == "best" else folder).sets()
+    own = [found.state() for found in sets if output.exists() and output.name.startswith(f"{found.step}_")]
+    if (sets and _CHECKPOINT_NAME.fullmatch(output.name)) or any(s and output.name in s["files"] for s in own):
+        raise InputError(f"The run in {folder} would take {output.name} for a checkpoint. Give another --output.")
+    return output
+
+
+def declarations(opt: Mapping[str, Any]) -> Iterator[Declaration]:
+    from data.loader import dataset_declarations
+    from models.export import ExportOptions
+    from models.select_model import MODEL_CHOICE
+
+    yield MODEL_CHOICE
+    yield Block(("export",), ExportOptions)
+    yield from dataset_declarations(opt["datasets"])
+
+
+def start(args: argparse.Namespace) -> int:
+    layers = Layers()
+    if args.opt:
+        layers.add_file(Path(args.opt).expanduser())
+
+    from models.select_model import infer_options
+    from utils.utils_trained import trained_options
+
+    on_cpu = ["gpu_ids=[]", "train.fast=false"]  # a GPU's TF32 would blur the comparison
+    opt = trained_options(layers, args.opt, args.model_path, [*args.set, *on_cpu], declarations, infer_options)
+    return export(opt, args.format, choose_output(Path(opt["path"]["pretrained_netG"]), args.format, args.output))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = parser_with_options(__doc__, required=False)
+    parser.add_argument("--model_path", metavar="FILE", help="the weights; by default the run's newest")
+    parser.add_argument("--format", required=True, choices=ENDINGS)
+    parser.add_argument("--output", metavar="FILE", help="by default beside the weights")
+    return exit_status(partial(start, parser.parse_args(argv)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
