@@ -21,6 +21,11 @@ _NAMES = {
     "data.dataset_jpeg:DatasetJPEG": ("jpeg",),
     "data.dataset_plain:DatasetPlain": ("plain",),
     "data.dataset_plainpatch:DatasetPlainPatch": ("plainpatch",),
+    "data.dataset_classes:DatasetClasses": ("classes",),
+    "data.dataset_views:DatasetViews": ("views",),
+    "data.dataset_burst:DatasetBurst": ("burst",),
+    "data.dataset_clips:DatasetClips": ("clips",),
+    "data.dataset_grounding:DatasetGrounding": ("grounding",),
 }
 
 DATASETS = Registry(

@@ -18,3 +18,7 @@ def train() -> int:
 
 def test() -> int:
     return importlib.import_module("main_test").main()
+
+
+def export() -> int:
+    return importlib.import_module("main_export").main()

@@ -12,6 +12,7 @@ from torch import nn
 from models.discovery import networks
 from models.wrapper import bare
 from utils.utils_errors import InputError
+from utils.utils_onnx import OnnxNetwork
 from utils.utils_schema import Block, Options
 from utils.utils_weights import load_backbone
 
@@ -53,6 +54,8 @@ DECLARATIONS = (
 def load_networks(task: ModelBase) -> None:
     paths = task.opt.get("path") or {}
     for label, network in networks(task).items():
+        if isinstance(network, OnnxNetwork):  # it is its own file
+            continue
         options = ParamOptions.read(task.opt_train, f"{label}_param_", "train")
         key = options.key or ("params_ema" if label == "E" else "params")
         if path := paths.get(f"pretrained_net{label}"):

@@ -1,0 +1,63 @@
+"""Anchors, and boxes relative to them. A box is (y1, x1, y2, x2), where the image spans -1 to 1 on both axes."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_LARGEST_LOG_SIZE = math.log(1000)
+
+
+def cell_centres(height: int, width: int, device: torch.device) -> Tensor:
+    """height x width x 2, as (y, x)."""
+    axes = [(2 * torch.arange(cells, device=device) + 1) / cells - 1 for cells in (height, width)]
+    return torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
+
+
+def anchor_shapes(ratios: Sequence[float], scales: Sequence[float]) -> Tensor:
+    """Height and width of a cell's anchors, in cells. The ratio varies slowest."""
+    return torch.tensor([(scale * ratio**0.5, scale / ratio**0.5) for ratio in ratios for scale in scales])
+
+
+def level_anchors(height: int, width: int, shapes: Tensor) -> Tensor:
+    """A level's anchors as boxes, in the order of row, column and shape."""
+    centres = cell_centres(height, width, shapes.device)[:, :, None]
+    halves = torch.stack([shapes[:, 0] / height, shapes[:, 1] / width], dim=-1)
+    return torch.cat([centres - halves, centres + halves], dim=-1).reshape(-1, 4)
+
+
+def iou(boxes: Tensor, others: Tensor) -> Tensor:
+    """Intersection over union, pair by pair, with broadcasting."""
+    sides = torch.minimum(boxes[..., 2:], others[..., 2:]) - torch.maximum(boxes[..., :2], others[..., :2])
+    shared = sides.clamp(min=0).prod(dim=-1)
+    return shared / (_size(boxes).prod(dim=-1) + _size(others).prod(dim=-1) - shared)
+
+
+def encode(boxes: Tensor, anchors: Tensor) -> Tensor:
+    """The shift of the centre in anchor sizes, then the logarithm of the size over the anchor's."""
+    shift = (_centre(boxes) - _centre(anchors)) / _size(anchors)
+    return torch.cat([shift, (_size(boxes) / _size(anchors)).log()], dim=-1)
+
+
+def decode(offsets: Tensor, anchors: Tensor) -> Tensor:
+    centre = _centre(anchors) + offsets[..., :2] * _size(anchors)
+    half = offsets[..., 2:].clamp(max=_LARGEST_LOG_SIZE).exp() * _size(anchors) / 2
+    return torch.cat([centre - half, centre + half], dim=-1)
+
+
+def from_pixels(boxes: Tensor, sizes: Tensor) -> Tensor:
+    """From N x (x1, y1, x2, y2) in images of N x (height, width)."""
+    return boxes[:, [1, 0, 3, 2]] / sizes.repeat(1, 2) * 2 - 1
+
+
+def to_pixels(boxes: Tensor, sizes: Tensor) -> Tensor:
+    return ((boxes + 1) / 2 * sizes.repeat(1, 2))[:, [1, 0, 3, 2]]
+
+
+def _centre(boxes: Tensor) -> Tensor:
+    return (boxes[..., :2] + boxes[..., 2:]) / 2
+
+
+def _size(boxes: Tensor) -> Tensor:
+    return boxes[..., 2:] - boxes[..., :2]

@@ -1,0 +1,123 @@
+"""Clip classification: one action for a short video, from the frozen features of some of its frames."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+
+from models.clip_features import ClipFeatures
+from models.model_base import ModelBase
+from models.select_network import define_G, network_declarations
+from utils.utils_accuracy import score_logits, summarize_classes
+from utils.utils_clips import FOLDER, NAME, ClipFinder, SamplingOptions, list_clips
+from utils.utils_csv import read_csv
+from utils.utils_errors import InputError
+from utils.utils_files import atomic_write
+from utils.utils_folders import suffix_of
+from utils.utils_predictions import label_files
+from utils.utils_registry import Registry
+from utils.utils_schema import Block, Options
+from utils.utils_task import Request
+from utils.utils_video import choose_frames
+
+HEADS = Registry(
+    "clip head",
+    {"cnn": "models.network_clips:MeanOverTime", "rnn": "models.network_clips:Recurrent"},
+    network_declarations,
+)
+
+logger = logging.getLogger("train")
+
+
+class ClipListOptions(Options):
+    clip_list: str | None = None
+    """With `--input`: a CSV file that names the clips to label. It needs no labels. `predictions.txt` in the output
+    folder then has one class number for each row."""
+
+
+class ModelClips(ModelBase):
+    declarations = (*ModelBase.declarations, Block(("test",), ClipListOptions))
+    generators = HEADS
+    test_batch_size = 16
+
+    def __init__(self, opt: dict[str, Any]) -> None:
+        super().__init__(opt)
+        meta = opt.get("meta") or {}
+        if not meta.get("sampling"):
+            raise InputError('The model "clips" needs the dataset_type "clips", or weights that were trained on one.')
+        self.classes, self.preparation = meta["classes"], meta["preparation"]
+        self.sampling = SamplingOptions.read(meta["sampling"])
+        self.netG = self.model_to_device(define_G(opt, HEADS))
+
+    def clip_features(self) -> ClipFeatures:
+        """Of the weights as they are now: a file may have been loaded, or E may stand in for G."""
+        network = self.get_bare_model(self.netG)
+        return ClipFeatures(network.get_submodule("backbone"), vars(network)["spec"].get("backbone"), self.preparation)
+
+    def classify(self, clips: Sequence[Tensor]) -> Tensor:
+        """Logits from each clip's T x C features, where T may differ."""
+        lengths = torch.tensor([len(clip) for clip in clips], device=self.device)
+        return self.netG(pad_sequence(list(clips), batch_first=True).to(self.device), lengths)
+
+    def compute_losses(self) -> dict[str, Tensor]:
+        features_of, label = self.clip_features(), self.batch["label"]
+        choices = zip(self.batch["path"], *(self.batch[k].tolist() for k in ("frame_step", "flip", "frames", "length")))
+        self.logits = self.classify(
+            [torch.from_numpy(features_of(path, step, flip)[frames[:n]]) for path, step, flip, frames, n in choices]
+        )
+        return {"G_loss": F.cross_entropy(self.logits, label), "top1": 100 * (self.logits.argmax(1) == label).float().mean()}
+
+    def current_scores(self) -> dict[str, Any]:
+        return score_logits(self.logits, self.batch["label"], self.classes)
+
+    def summarize_scores(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        return summarize_classes(items, self.classes)
+
+    def describe_protocol(self) -> str:
+        sampling = self.sampling.inherited_by(self.opt["datasets"].get("test") or {})
+        return f"middle frames of {sampling.segments} segments, centre crop of {self.preparation['image_size']}; in percent"
+
+    def predict(self, request: Request) -> int:
+        """Label a video, a folder of frames, or every clip under a folder."""
+        clip_list = ClipListOptions.read(self.opt.get("test"), where="test").clip_list
+        if clip_list:
+            clips = read_csv(clip_list, (NAME,), ClipFinder(request.input).find, optional=(FOLDER,))
+        else:
+            clips = list_clips(request.input)
+        numbers_file = _numbers_file(request.output) if clip_list else None
+        features_of, numbers = self.clip_features(), []
+
+        def read(clip: str) -> Tensor:
+            features = features_of(clip, self.sampling.frame_step)
+            return torch.from_numpy(features[choose_frames(len(features), self.sampling.segments)])
+
+        def classify(features: list[Tensor]) -> Tensor:
+            logits = self.classify(features)
+            numbers.extend(logits.argmax(1).tolist())
+            return logits
+
+        with self.evaluating():
+            failed = label_files(clips, read, classify, request, self.classes)
+        if numbers_file and failed:
+            numbers_file.unlink(missing_ok=True)
+            logger.error(f"There is no {numbers_file}, since its lines would not match the rows of {clip_list}.")
+        elif numbers_file:
+            with atomic_write(numbers_file) as file:
+                file.write("".join(f"{number}\n" for number in numbers).encode())
+        return failed
+
+
+def _numbers_file(output: str | None) -> Path:
+    """Only earlier predictions are ever replaced."""
+    if output is None or suffix_of(output) == ".csv":
+        raise InputError("test.clip_list needs --output, the folder for predictions.txt.")
+    path = Path(output, "predictions.txt")
+    if path.exists() and not (path.is_file() and re.fullmatch(rb"(\d+\n)*", path.read_bytes())):
+        raise InputError(f"{path} exists and holds something other than predictions. Name another output.")
+    return path

@@ -1,0 +1,157 @@
+"""Phrase grounding: G finds the one box in an image that a phrase means."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from models.anchors import decode, from_pixels, iou, to_pixels
+from models.loss_grounding import GroundingLossOptions, grounding_losses
+from models.model_base import ModelBase
+from models.select_network import define_G, network_declarations
+from models.vocabulary import VectorFileOptions, Vocabulary, VocabularyOptions
+from utils.utils_errors import InputError, RunError, some
+from utils.utils_grounding import draw_boxes, stretch
+from utils.utils_image import tensor2uint, uint2tensor3
+from utils.utils_imageio import Picture, read_image
+from utils.utils_registry import Registry
+from utils.utils_restore import noting_failure, plan_results, write_result
+from utils.utils_schema import Block, Options
+from utils.utils_task import Request
+from utils.utils_weights import read_weights
+from utils.utils_words import split_words
+
+GROUNDERS = Registry("grounding network", {"zsgnet": "models.network_zsgnet:ZSGNet"}, network_declarations)
+
+_PICTURE_SIDE = 320
+_UNSEEN_IN_WEIGHTS = ("ratios", "scales", "scale_factor", "do_norm", "use_lang", "use_img")  # no tensor's shape tells
+
+logger = logging.getLogger("train")
+
+
+class GroundingTestOptions(Options):
+    acc_iou_threshold: float = Field(0.5, gt=0, le=1)
+    """A box is right from this IoU on. The accuracy is named after it: `acc_iou50`."""
+
+
+class ModelGrounding(ModelBase):
+    declarations = (
+        *ModelBase.declarations,
+        Block(("train",), GroundingLossOptions),
+        Block(("train",), VocabularyOptions),
+        Block(("path",), VectorFileOptions),
+        Block(("test",), GroundingTestOptions),
+    )
+    generators = GROUNDERS
+    test_batch_size = 16
+
+    def __init__(self, opt: dict[str, Any]) -> None:
+        super().__init__(opt)
+        self.loss_options = GroundingLossOptions.read(self.opt_train, where="train")
+        self.threshold = GroundingTestOptions.read(opt.get("test"), where="test").acc_iou_threshold
+        self.accuracy_name = f"acc_iou{100 * self.threshold:g}"
+        weights = opt["path"].get("pretrained_netG") or opt["path"].get("init_from")
+        stored = (read_weights(weights).description if weights else None) or {}
+        self.vocabulary = vocabulary = Vocabulary.of(opt, stored.get("meta") or {})
+        sizes = {"n_words": len(vocabulary.words)}
+        if vocabulary.vector_size:
+            sizes |= {"emb_dim": vocabulary.vector_size, "fixed_words": True}
+        network = define_G({**opt, "netG": {**opt["netG"], **sizes}}, GROUNDERS)
+        if vocabulary.vectors is not None:
+            network.get_parameter("embedding.weight").data[1:] = vocabulary.vectors
+        trained, built = stored.get("options", {}).get("netG") or {}, vars(network)["spec"]
+        for key in _UNSEEN_IN_WEIGHTS:
+            if key in trained and trained[key] != built.get(key):
+                logger.warning(f"{weights} was trained with netG.{key} {trained[key]}, but {built.get(key)} is used.")
+        self.netG = self.model_to_device(network)
+
+    def describe_weights(self, network: torch.nn.Module, label: str) -> dict[str, Any]:
+        description = super().describe_weights(network, label)
+        words = {"vocabulary": self.vocabulary.words, "vector_size": self.vocabulary.vector_size}
+        return description | {"meta": {**description["meta"], **words}}
+
+    def netG_forward(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Offsets (N x A x 4), logits (N x A) and anchors (A x 4)."""
+        words, lengths = self.vocabulary.encode(self.batch["query"])
+        offsets, scores, anchors = self.netG(self.batch["image"], words.to(self.device), lengths)
+        return offsets, scores, anchors[0]
+
+    def compute_losses(self) -> dict[str, Tensor]:
+        boxes = from_pixels(self.batch["box"], self.batch["size"])
+        return grounding_losses(*self.netG_forward(), boxes, self.loss_options)
+
+    def test(self) -> None:
+        """Keeps the `predicted` box and its `confidence` in the batch, and with a true box the `best_placed` one."""
+        with self.evaluating():
+            offsets, scores, anchors = self.netG_forward()
+        size, samples = self.batch["size"], torch.arange(len(scores), device=scores.device)
+        chosen = {"predicted": scores.argmax(dim=1)}
+        if "box" in self.batch:
+            chosen["best_placed"] = iou(from_pixels(self.batch["box"], size)[:, None], anchors).argmax(dim=1)
+        for name, anchor in chosen.items():
+            self.batch[name] = to_pixels(decode(offsets[samples, anchor], anchors[anchor]), size)
+        self.batch["confidence"] = scores.amax(dim=1).sigmoid()
+
+    def current_scores(self) -> dict[str, Any]:
+        batch = self.batch
+        overlap = iou(batch["predicted"], batch["box"])
+        return {
+            self.accuracy_name: 100.0 * (overlap >= self.threshold),
+            "MaxPos": 100.0 * (iou(batch["best_placed"], batch["box"]) >= self.threshold),
+            "iou": overlap,
+            "query": list(batch["query"]),
+            "id": batch["id"],
+            "pred_boxes": batch["predicted"].tolist(),
+            "pred_scores": batch["confidence"],
+        }
+
+    def summarize_scores(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        means = {name: fmean(item[name] for item in items) for name in (self.accuracy_name, "MaxPos", "iou")}
+        return means | {"predictions": [{k: item[k] for k in ("id", "pred_boxes", "pred_scores")} for item in items]}
+
+    def current_visuals(self, need_H: bool = True) -> dict[str, Tensor]:
+        """What the network saw of the first sample, in the original's proportions."""
+        size = self.batch["size"][0].tolist()
+        zoom = _PICTURE_SIDE / max(size)
+        keys = {"true": "box", "predicted": "predicted"} if need_H else {"predicted": "predicted"}
+        boxes = {name: (zoom * self.batch[key][0]).nan_to_num().tolist() for name, key in keys.items()}
+        shown = [max(round(zoom * side), 1) for side in size]
+        return {"E": uint2tensor3(draw_boxes(tensor2uint(self.batch["image"][0]), shown, self.batch["query"][0], boxes))}
+
+    def describe_protocol(self) -> str:
+        return f"each phrase's highest-scoring box, not clipped, is right at IoU >= {self.threshold:g}; in percent"
+
+    def predict(self, request: Request) -> int:
+        """Print the box of the phrase in each image, and draw it on a copy."""
+        query = self._checked_query(request.query)
+        failed: list[Path] = []
+        for path, target in plan_results(Path(request.input), Path(request.output or self.opt["path"]["images"])).items():
+            with noting_failure(path, failed):
+                image = read_image(path)
+                height, width, _ = image.shape
+                seen = uint2tensor3(stretch(image, self.opt["meta"]["resize_img"]))
+                self.feed_data({"image": seen[None], "query": [query], "size": torch.tensor([[height, width]])})
+                self.test()
+                if not self.batch["predicted"].isfinite().all():
+                    raise RunError("The model gave NaN or infinite values. Check its weights.")
+                corners = zip(self.batch["predicted"][0].tolist(), (width, height, width, height))
+                box = [round(min(max(value, 0.0), float(side)), 1) for value, side in corners]
+                write_result(target, Picture(draw_boxes(image, (height, width), query, {"predicted": box})))
+                print(f"{path}: x1, y1, x2, y2 = {box}, score {float(self.batch['confidence']):.3f}, drawn in {target}")
+        return len(failed)
+
+    def _checked_query(self, query: str | None) -> str:
+        words = split_words(query or "")
+        if query is None or not words:
+            raise InputError('--input needs the phrase to look for, such as --query "the left dog".')
+        unknown = self.vocabulary.unknown(words)
+        if unknown == words:
+            raise InputError(f'--query: the model knows no word of "{query}". It knows {some(self.vocabulary.words, 20)}.')
+        if unknown:
+            logger.warning(f"The model does not know these words, so the box does not heed them: {some(unknown)}")
+        return query
