@@ -18,6 +18,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from utils.utils_errors import RunError
 
+METRICS = "metrics.jsonl"
 _FLUSH_SECONDS = 10
 
 
@@ -30,10 +31,10 @@ class Records:
 
         self.folder = folder
         with self._writing():
-            _cut_lines(folder / "metrics.jsonl", stands)
+            _cut_lines(folder / METRICS, stands)
             for path in folder.glob("events.out.tfevents.*.kairkit"):
                 _cut_events(path, stands)
-            self._lines = open(folder / "metrics.jsonl", "a", encoding="utf-8")  # noqa: SIM115
+            self._lines = open(folder / METRICS, "a", encoding="utf-8")  # noqa: SIM115
             # tensorboardX's SummaryWriter queues its events, so a kill could lose steps that a checkpoint covers.
             self._events = EventsWriter(str(folder / "events"), f".{time.time_ns()}.{uuid.uuid4().hex[:4]}.kairkit")
             if step:  # a TensorBoard that is already running has read the dropped steps
@@ -77,6 +78,12 @@ class Records:
             yield
         except OSError as error:
             raise RunError(f"Cannot write the figures in {self.folder}: {error.strerror}.") from error
+
+
+def name_for_E(name: str) -> str:
+    """`E_psnr` for G's `psnr`, and `test_2/E_psnr` for its `test_2/psnr`."""
+    test_set, slash, figure = name.rpartition("/")
+    return f"{test_set}{slash}E_{figure}"
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

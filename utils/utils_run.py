@@ -15,6 +15,7 @@ import filelock
 from utils import utils_dist, utils_option
 from utils.utils_checkpoint import Checkpoint, Checkpoints
 from utils.utils_errors import InputError
+from utils.utils_html import Report
 from utils.utils_journal import Journal
 from utils.utils_logger import FILE_ONLY, log_to_file
 from utils.utils_records import Records
@@ -37,6 +38,7 @@ class Run:
         self.folder, self.models = Path(opt["path"]["task"]), Path(opt["path"]["models"])
         self.checkpoints = Checkpoints(self.models)
         self.records: Records | None = None
+        self.report: Report | None = None
         self.last_step: int | None = None
         self.speed: Mapping[str, float] = {}
         self._stop = StopRequest()
@@ -58,8 +60,12 @@ class Run:
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(self, *error: Any) -> None:
-        self._stack.__exit__(*error)
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        try:
+            if isinstance(error, Exception):  # the curves of a run that diverged are the ones most wanted
+                self.write_report(self._saved, "Failed", str(error) or repr(error))
+        finally:
+            self._stack.__exit__(kind, error, traceback)
 
     def _open_folder(self) -> tuple[Journal, Checkpoint | None]:
         try:
@@ -130,6 +136,7 @@ class Run:
         self.journal.write(self.models)
         validated = self.journal.has_validated(self.step)
         self.records = self._stack.enter_context(closing(Records(self.folder, self.step, validated)))
+        self.report = Report(self._written_options, task, self.journal, self.step, self.last_step)
         for text in (utils_option.dict2str(self._written_options), task.info_network(), task.info_params()):
             logger.info(text or "", extra=FILE_ONLY)
         logger.info(f"Random seed: {self.seed}")
@@ -172,6 +179,11 @@ class Run:
                 self.checkpoints.prune(self.options.keep_last)
 
         utils_dist.on_main(seal)
+        self.write_report(step)
+
+    def write_report(self, step: int, state: str = "In progress", error: str = "") -> None:
+        if self.report is not None:
+            self.report.write(step, state, self.speed, error)
 
     def signalled(self) -> bool:
         """Whether this rank was asked to stop."""

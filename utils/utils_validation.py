@@ -12,11 +12,12 @@ from utils.utils_errors import InputError, nearest
 from utils.utils_evaluation import Interrupted, Result, evaluate, side_by_side
 from utils.utils_imageio import write_image
 from utils.utils_logger import FILE_ONLY
+from utils.utils_records import name_for_E
 from utils.utils_report import format_score
 from utils.utils_run import Run
 from utils.utils_task import Task
 
-_PICTURES_IN_TENSORBOARD = 3
+_SAMPLES_SHOWN = 3  # in TensorBoard and the report
 _ITEMS_IN_LOG = 500
 
 logger = logging.getLogger("train")
@@ -52,21 +53,29 @@ class Validation:
 
     def finish(self, step: int) -> None:
         """Called once at the end of every start."""
+        run = self.run
+        if run.last_step is not None and step >= run.last_step and not self.due(step):
+            run.write_report(step, "Finished")
+        else:
+            run.write_report(step, "Finished early" if run.stalled() else "Stopped")
 
     def _evaluate(self, name: str, step: int) -> dict[str, Result]:
-        run, shown = self.run, []
+        run = self.run
+        samples: dict[str, Mapping[str, np.ndarray]] = {}
         folder = Path(run.opt["path"]["images"], "" if name == "test" else name)
 
         def keep(sample: str, visuals: Mapping[str, np.ndarray]) -> None:
             stem = Path(sample).stem
             if "E" in visuals:
                 write_image(folder / stem / f"{stem}_{step}.png", visuals["E"])
-            if len(shown) < _PICTURES_IN_TENSORBOARD:
-                shown.append((stem, side_by_side(visuals)))
+            if len(samples) < _SAMPLES_SHOWN:
+                samples[sample] = visuals
 
         rounds = self.loaders[name].rounds(self.task.test_batch_size)
         results = evaluate(self.task, rounds, pictures=run.options.save_images, sink=keep, stopping=run.signalled)
-        if run.records is not None:
+        if run.records is not None and run.report is not None:
+            run.report.show(step, name, samples, results["G"])
+            shown = [(Path(sample).stem, side_by_side(visuals)) for sample, visuals in samples.items()]
             for title, picture in results["G"].pictures.items():
                 write_image(folder / f"{title}_{step}.png", picture)
                 shown.append((title, picture))
@@ -85,7 +94,7 @@ class Validation:
 
         def write() -> None:
             assert run.records is not None
-            of_E = {"/E_".join(k.rsplit("/", 1)) if "/" in k else f"E_{k}": v for k, v in figures.get("E", {}).items()}
+            of_E = {name_for_E(name): value for name, value in figures.get("E", {}).items()}
             run.records.write(step, "test", {**figures["G"], **of_E})
             run.records.flush()
             for label in figures if run.options.keep_best and hasattr(self.task, "netG") else ():
@@ -93,6 +102,7 @@ class Validation:
                     network = getattr(self.task, f"net{label}")
                     self.task.save_network(str(run.models / "best"), network, label, "best")
                     logger.info(f"The best {label} so far is in {run.models / 'best'}.", extra=FILE_ONLY)
+            run.write_report(step)
             journal.write(run.models)  # last: until it names this step, a resume validates the step again
 
         utils_dist.on_main(write)

@@ -1,0 +1,71 @@
+// A test set's pictures and tables.
+
+function image({title, source, width, height}) {
+  return html("img", {src: source, alt: title, width, height, draggable: false});
+}
+
+/** The output on the right of a slider, and a choice of the other pictures on its left. */
+function comparison([output, ...others]) {
+  const [before, tag] = [image(others[0]), html("span.tag.left")];
+  const slider = html("input", {type: "range", step: 0.5, value: 50, "aria-label": "Where the pictures meet"});
+  const frame = html("div.compare",
+    image(output), html("div.before", before), tag, html("span.tag.right", output.title), html("div.divider"), slider);
+  slider.oninput = () => frame.style.setProperty("--split", `${slider.value}%`);
+
+  const buttons = others.map((picture) => html("button", picture.title));
+  function choose(chosen) {
+    before.src = others[chosen].source;
+    before.alt = tag.textContent = others[chosen].title;
+    buttons.forEach((button, index) => button.setAttribute("aria-pressed", index === chosen));
+  }
+  buttons.forEach((button, index) => (button.onclick = () => choose(index)));
+  choose(0);
+  return [frame, others.length > 1 && buttons];
+}
+
+function sampleCard({name, facts, pictures, slider, cropped}) {
+  const titled = (picture) => html("div", image(picture), pictures.length > 1 && html("p.note", picture.title));
+  const [view, buttons] = slider ? comparison(pictures) : [html("div.pictures", pictures.map(titled))];
+  return html("figure.card.sample",
+    html("figcaption", html("h3", name, cropped && html("span.note", " middle")), buttons),
+    view,
+    html("p.facts", facts.map(([key, value]) => html("span", `${key} `, html("b", figure(value))))));
+}
+
+function tableCard({name, rows, left_out: leftOut}) {
+  const sizes = rows.map(([, value]) => (Number.isFinite(value) ? Math.max(value, 0) : 0));
+  const largest = Math.max(...sizes);
+  const body = rows.map(([key, value], index) => html("tr",
+    html("th", key),
+    largest && html("td.bar", html("div", {style: `width: ${(100 * sizes[index]) / largest}%`})),
+    html("td", figure(value))));
+  return html("figure.card", html("figcaption", html("h3", name)),
+    html("div.scroll", html("table.values", body)),
+    leftOut && html("p.note", `and ${whole(leftOut)} more`));
+}
+
+function matrixCard({name, labels, rows}) {
+  const body = rows.map((row, y) => {
+    const total = row.filter(Number.isFinite).reduce((sum, value) => sum + Math.abs(value), 0);
+    return html("tr", html("th", {title: labels[y]}, html("span", labels[y])), row.map((value, x) => {
+      const share = Math.abs(value) / total || 0;
+      const title = `${labels[y]} → ${labels[x]}: ${figure(value)}, ${Math.round(100 * share)}% of the row`;
+      return html(share > 0.6 ? "td.strong" : "td", {title, style: `--share: ${100 * share}%`}, value && figure(value, 3));
+    }));
+  });
+  const head = html("tr", html("th"), labels.map((label) => html("th", {title: label}, html("span", label))));
+  return html(rows.length > 12 ? "figure.card.wide" : "figure.card", html("figcaption", html("h3", name)),
+    html("div.scroll", html("table.matrix", html("thead", head), html("tbody", body))));
+}
+
+function gallerySection({name, step, samples, pictures, matrices, tables}) {
+  const summary = [
+    ...matrices.map(matrixCard),
+    ...pictures.map((picture) =>
+      html("figure.card", html("figcaption", html("h3", picture.title)), html("div.pictures", image(picture)))),
+    ...tables.map(tableCard),
+  ];
+  return summary.length + samples.length && section(`Results on ${name}`, `From G at step ${whole(step)}.`,
+    summary.length && html("div.cards.summary", summary),
+    samples.length && html("div.cards.samples", samples.map(sampleCard)));
+}
