@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from models.backbones import Backbone, build_backbone, without_download
 from models.frozen import freeze
+from models.loading import encoder_file
 from utils.utils_errors import InputError
 from utils.utils_files import StrPath
 from utils.utils_registry import is_reference
@@ -23,11 +24,12 @@ def frozen_encoder(
     """A frozen network from ... x 3 x H x W, RGB in [0, 1], to ... x `width` x H x W.
 
     Args:
-        path: Weights that hold a backbone, such as SimCLR's or MoCo's.
+        path: Weights that hold a backbone, such as SimCLR's or MoCo's, or a run's folder for its newest.
         width: Channels to keep. By default all.
         backbone: As `netG.backbone`. Needed for foreign weights, which do not describe themselves.
         stages: How many of the backbone's first stages give a skip.
     """
+    path = encoder_file(path)
     network = build_backbone(without_download(backbone or _described_backbone(path)))
     load_backbone(network, path)
     return freeze(DenseFeatures(network, width, stages))

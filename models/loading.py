@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Mapping
 from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any
 
+import pydantic
 from torch import nn
 
+from models.backbones import require_same_backbone
 from models.discovery import networks
 from models.wrapper import bare
 from utils.utils_errors import InputError
+from utils.utils_files import StrPath
+from utils.utils_model import find_last_checkpoint
 from utils.utils_onnx import OnnxNetwork
+from utils.utils_registry import is_reference
 from utils.utils_schema import Block, Options
 from utils.utils_weights import load_backbone
 
@@ -34,10 +40,13 @@ class StartOptions(Options):
     init_from: str | None = None
     """Weights for the whole of G, loaded strictly. `pretrained_netG` wins over them."""
     backbone_init_from: str | None = None
-    """Weights for G's `backbone` alone, loaded strictly. `init_from` wins over them."""
+    """Weights for G's `backbone` alone, loaded strictly: a file, or a run's folder for its newest G. `init_from` wins
+    over them."""
 
 
 class ParamOptions(Options):
+    model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)  # IRCNN's keys are numbers
+
     strict: bool = True
     """Demand the same tensors in the file as in the network. Otherwise match by name and shape, and report the rest."""
     key: str | None = None
@@ -59,16 +68,35 @@ def load_networks(task: ModelBase) -> None:
         options = ParamOptions.read(task.opt_train, f"{label}_param_", "train")
         key = options.key or ("params_ema" if label == "E" else "params")
         if path := paths.get(f"pretrained_net{label}"):
+            require_same_backbone(bare(network), path)
             task.load_network(path, network, strict=options.strict, param_key=key)
         elif label == "G" and paths.get("init_from"):
+            require_same_backbone(bare(network), paths["init_from"])
             task.load_network(paths["init_from"], network, param_key=key)
         elif label == "G" and paths.get("backbone_init_from"):
-            load_backbone(_backbone(bare(network)), paths["backbone_init_from"])
+            _start_backbone(bare(network), paths["backbone_init_from"])
+        elif label == "G" and _stays_random(bare(network)):
+            logger.warning(
+                "netG.backbone is frozen with random weights, which only a control wants. "
+                "Name trained ones in path.backbone_init_from."
+            )
     if hasattr(task, "netE"):
         if any(getattr(bare(network), "batchnorm_folded", False) for network in (task.netG, task.netE)):
             task.merge_bnorm_test()
         if not paths.get("pretrained_netE"):
             task.update_E(0)
+
+
+def encoder_file(path: StrPath) -> StrPath:
+    """The file at `path`, or if that is a run's folder, its newest G."""
+    if not os.path.exists(path):
+        raise InputError(f"{path} does not exist. Train that encoder first, or name another run or file of weights.")
+    if not os.path.isdir(path):
+        return path
+    for folder in (os.path.join(path, "models"), path):
+        if newest := find_last_checkpoint(folder)[1]:
+            return newest
+    raise InputError(f"{path} holds no checkpoint. Name a run's folder once it has saved one, or a file of weights.")
 
 
 def optimizer_file(opt: Mapping[str, Any], label: str) -> str | None:
@@ -96,11 +124,23 @@ def describe(opt: Mapping[str, Any], network: nn.Module, label: str, step: int) 
     }
 
 
-def _backbone(network: nn.Module) -> nn.Module:
+def _start_backbone(network: nn.Module, source: str) -> None:
     backbone = getattr(network, "backbone", None)
     if not isinstance(backbone, nn.Module):
         raise InputError(
             f"path.backbone_init_from: {type(network).__name__} has no part named `backbone`. To load the layers "
             "that fit, use path.pretrained_netG with train.G_param_strict false."
         )
-    return backbone
+    try:
+        path = encoder_file(source)
+        require_same_backbone(network, path)
+        load_backbone(backbone, path)
+    except InputError as error:
+        raise InputError(f"path.backbone_init_from: {error}") from error
+
+
+def _stays_random(network: nn.Module) -> bool:
+    section = getattr(network, "spec", {}).get("backbone")
+    if not isinstance(section, Mapping) or is_reference(str(section.get("name"))):  # a user's may load its own weights
+        return False
+    return bool(section.get("frozen")) and not any(getattr(part, "pretrained", False) for part in network.modules())

@@ -11,6 +11,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from models.frozen import freeze
+from models.loading import encoder_file
 from models.loss_contrastive import nt_xent, require_whole_batch
 from models.model_base import ModelBase
 from models.scoring import TestOptions, score_visuals
@@ -77,6 +78,7 @@ class ModelBurst(ModelBase):
         super().load()
         network, path = self.get_bare_model(self.netG), self.opt["path"].get("backbone_init_from")
         if path and getattr(network, "projector", None) is not None and not self.state.has_loaded(network):
+            path = encoder_file(path)
             nested = any(key.startswith("projector.projector.") for key in read_weights(path).tensors)
             try:
                 load_weights(network.get_submodule("projector"), path, prefix="projector." * (1 + nested))
@@ -107,17 +109,17 @@ class ModelBurst(ModelBase):
         return torch.stack([nt_xent(pair, self.options.temperature).loss for pair in pairs.unbind(1)]).mean()
 
     def denoise(self, L: Tensor, blind: bool = False) -> Tensor:
-        """The mean of the frames' images, for bursts of any size. With `blind`, that of the second frame alone."""
+        """The mean of the frames' images, for one burst of any size. With `blind`, the second frame's image alone."""
         options = self.test_options
 
-        def forward(planes: Tensor) -> Tensor:
-            images = self.netG(planes.unflatten(1, (-1, 3)), blind=blind)["images"]
+        def forward(frames: Tensor) -> Tensor:
+            images = self.netG(frames[None], blind=blind)["images"]
             return images[:, 1] if blind else images.mean(1)
 
         with self.evaluating():
-            planes = L.to(self.device).flatten(1, 2)  # tiles and flips treat the frames as channels
+            (frames,) = L.to(self.device)  # as a batch, so that the tiles shrink as the burst grows
             return run_network(
-                forward, planes, Limits(scale=1), tile=options.tile, overlap=options.tile_overlap, x8=options.x8
+                forward, frames, Limits(scale=1), tile=options.tile, overlap=options.tile_overlap, x8=options.x8
             )
 
     def test(self) -> None:
@@ -139,6 +141,10 @@ class ModelBurst(ModelBase):
 
         scores = score_visuals({"E": self.E[0], "H": H}, self.opt)
         return {**scores, "noisy_psnr": fmean(map(psnr, L[0])), "mean_psnr": psnr(L[0].mean(0))}
+
+    def example_input(self) -> tuple[Tensor, ...]:
+        frames = (self.opt.get("meta") or {}).get("frames") or 2
+        return (torch.rand(1, frames, 3, 32, 32, generator=torch.Generator().manual_seed(0)).to(self.device),)
 
     def describe_protocol(self) -> str:
         return f"{super().describe_protocol()}; noisy_psnr is a single frame's, and mean_psnr that of the frames' mean"

@@ -29,6 +29,7 @@ class ModelContrastive(ModelBase):
     generators = Registry("encoder", {"encoder": "models.network_encoder:Encoder"}, network_declarations)
     trained = ("G",)
     test_batch_size = 64
+    tested_part = "backbone"  # so an ONNX export gives the features, not their projections
 
     def __init__(self, opt: dict[str, Any]) -> None:
         super().__init__(opt)
@@ -46,7 +47,7 @@ class ModelContrastive(ModelBase):
 
     def encode(self, images: Tensor) -> Tensor:
         with self.evaluating():
-            return self.get_bare_model(self.netG).get_submodule("backbone")(images.to(self.device))
+            return self.get_bare_model(self.netG).get_submodule(self.tested_part)(images.to(self.device))
 
     def test(self) -> None:
         self.batch["features"] = self.encode(self.batch["L"])
@@ -69,5 +70,12 @@ class ModelContrastive(ModelBase):
         )
 
     def predict(self, request: Request) -> int:
+        return write_features(self.encode, request, self._preparation())
+
+    def example_input(self) -> tuple[Tensor, ...]:
+        size = self._preparation()["image_size"]
+        return (torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0)).to(self.device),)
+
+    def _preparation(self) -> Mapping[str, Any]:
         test_set = (self.opt.get("datasets") or {}).get("test") or {}
-        return write_features(self.encode, request, preparation_of({**test_set, "meta": self.opt.get("meta")}))
+        return preparation_of({**test_set, "meta": self.opt.get("meta")})

@@ -59,8 +59,10 @@ class DenoisingBlock(nn.Module):
             shared = F.normalize(_average(shared, blind), dim=-1)
         if "skips" in self.averages:
             skips = [_average(skip, blind) for skip in skips]
-        images = self.decoder(shared.flatten(0, 1), [skip.flatten(0, 1) for skip in skips])
-        return {"images": images.unflatten(0, scenes), "h": h, **projected}
+        distinct = 1 if len(self.averages) == 2 and not blind else scenes[1]  # equal encodings are decoded once
+        shared, *skips = (encoding[:, :distinct].flatten(0, 1) for encoding in (shared, *skips))
+        images = self.decoder(shared, skips).unflatten(0, (-1, distinct))
+        return {"images": images.expand_as(frames), "h": h, **projected}
 
 
 def _average(encodings: Tensor, blind: bool) -> Tensor:
@@ -88,9 +90,13 @@ class Decoder(nn.Module):
             for coarser, skip, width in zip([*widths[1:], _VECTOR_CHANNELS], skips, widths, strict=True)
         )
         self.tail = nn.Conv2d(widths[0], 3, 1)
+        nn.init.zeros_(self.tail.weight)  # starts as the plain average
+        nn.init.zeros_(self.tail.get_parameter("bias"))
 
     def forward(self, h: Tensor, skips: Sequence[Tensor]) -> Tensor:
         x = self.vector(h)[..., None, None]
-        for level, skip in zip(reversed(self.levels), reversed(skips)):
+        # Noise is faint beside the brightness. Uncentred, the decoder takes hundreds of steps to notice it.
+        centred = (skips[0] - 0.5) * 4
+        for level, skip in zip(reversed(self.levels), reversed([centred, *skips[1:]])):
             x = level(torch.cat([F.interpolate(x, skip.shape[-2:]), skip.to(x.dtype)], dim=1))
         return skips[0] + self.tail(x)

@@ -28,7 +28,9 @@ def project(tmp_path):
 
 def block(fxn="mean", kind="full"):
     torch.manual_seed(0)
-    return DenoisingBlock(CONVNET, (8, 8, 8), fxn, kind).double().eval()
+    network = DenoisingBlock(CONVNET, (8, 8, 8), fxn, kind).double().eval()
+    network.decoder.tail.reset_parameters()  # at zero it would hide all that the decoder sees
+    return network
 
 
 def bursts(root, phase="test", **options):
@@ -61,6 +63,8 @@ def test_the_full_mean_gives_equal_images_in_any_order_and_the_other_types_diffe
     frames = torch.rand(2, 3, 3, 8, 8, dtype=torch.float64)
     *others, full = images = [block(*aggregation)(frames)["images"] for aggregation in AGGREGATIONS]
     torch.testing.assert_close(block()(frames[:, [2, 0, 1]])["images"], full[:, :1].expand_as(full))
+    # The third frame's blind image, made without the shortcut for equal encodings, is that of the other frames.
+    torch.testing.assert_close(block()(frames, blind=True)["images"][:, 2], block()(frames[:, [0, 2]])["images"][:, 0])
     assert not any(torch.allclose(other[:, 0], other[:, 1], atol=1e-9, rtol=0) for other in others)
     assert len({image.sum().item() for image in images}) == 4
 
@@ -116,8 +120,8 @@ def test_faulty_bursts_are_named(tmp_path):
 
 @pytest.mark.parametrize("target", ["noisy", "clean"])
 def test_training_beats_the_mean_of_the_burst(project, target):
-    changes = {"netG.backbone.frozen": True, "netG.widths": [12], "train.target": target, "train.total_iter": 100}
-    project.train({**changes, "train.checkpoint_save": 0, "train.checkpoint_test": 100}).ok()
+    changes = {"netG.backbone.frozen": True, "netG.widths": [12], "train.target": target, "train.total_iter": 60}
+    project.train({**changes, "train.checkpoint_save": 0, "train.checkpoint_test": 60}).ok()
     scores = project.scores(changes)["mean"]
     assert scores["mean_psnr"] - scores["noisy_psnr"] == pytest.approx(10 * np.log10(3), abs=0.3)
     assert scores["psnr"] > scores["mean_psnr"] + 1
@@ -148,7 +152,8 @@ def test_all_parts_train_afresh_with_both_contrastive_terms_on_two_ranks(project
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"path.backbone_init_from": "missing.pth"}, "missing.pth"),
+        ({"path.backbone_init_from": "runs/none"}, "path.backbone_init_from: runs/none does not exist"),
+        ({"path.backbone_init_from": "train"}, "holds no checkpoint"),
         ({"datasets.train.N": 1}, "at least 2"),
         ({"train.contrastive_weight": 1}, "netG.projector"),
         ({"train.contrastive_weight": 1, "netG.projector": [4], "netG.backbone.frozen": True}, "frozen"),

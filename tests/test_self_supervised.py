@@ -59,7 +59,8 @@ def test_two_ranks_give_the_simclr_gradients_and_scores_of_one_process(make):
         gradient = weight - one[key]
         assert (weight - two[key] - gradient).norm() < 1e-3 * gradient.norm(), key
     for phase in ("train", "test"):
-        assert project.metrics(phase)[-1] == pytest.approx(project.metrics(phase, "whole")[-1], rel=1e-5)
+        ours, whole = ({**project.metrics(phase, task)[-1], "phase": 0} for task in ("run", "whole"))
+        assert ours == pytest.approx(whole, rel=1e-5)
     assert project.scores(changes)["mean"] == {"knn_top1": project.metrics("test")[-1]["knn_top1"]}
 
 
@@ -193,18 +194,26 @@ def test_a_probe_leaves_a_foreign_backbone_bit_identical(make, layout):
 @pytest.mark.parametrize("frozen", [True, False])
 def test_our_weights_start_a_probe_and_a_fine_tune(make, simclr, frozen):
     project, start = make("linear"), under("backbone.", simclr.load("4_G.pth"))
-    changes = {"path.backbone_init_from": str(simclr.models() / "4_G.pth"), "train.G_optimizer_lr": 1e-4}
-    project.train({**changes, "netG.backbone.frozen": frozen}).ok()
+    changes = {"path.backbone_init_from": str(simclr.run()), "train.G_optimizer_lr": 1e-4}
+    assert "random weights" not in project.train({**changes, "netG.backbone.frozen": frozen}).ok().text
     trained = project.load("4_G.pth")
     assert {torch.equal(trained[key], value) for key, value in start.items()} == {frozen}
     torch.testing.assert_close(trained["layers.0.0.weight"], start["layers.0.0.weight"], atol=1e-3, rtol=0)
+
+
+def test_a_probe_warns_of_a_random_backbone_and_refuses_other_strides(make, simclr):
+    project = make("linear")
+    assert "random weights" in project.train({}, "--check").ok().text
+    assert "random weights" not in project.train({"netG.backbone.frozen": False}, "--check").ok().text
+    changes = {"path.backbone_init_from": str(simclr.run()), "netG.backbone.strides": [2, 1, 1]}
+    project.train(changes).refused("path.backbone_init_from", "strides")
 
 
 def test_a_frozen_encoder_gives_dense_features_of_any_width(simclr):
     path, frames = simclr.models() / "4_G.pth", torch.rand(2, 3, 3, 13, 18)
     backbone = build_backbone(CONVNET).eval()
     backbone.load_state_dict(under("backbone.", simclr.load("4_G.pth")))
-    encoder = frozen_encoder(path).train()
+    encoder = frozen_encoder(simclr.run()).train()
     features = encoder(frames)
     assert features.shape == (2, 3, 3 + 4 + 8 + 8, 13, 18) and not features.requires_grad
     assert_identical(encoder.backbone.state_dict(), backbone.state_dict())
@@ -217,7 +226,8 @@ def test_a_frozen_encoder_gives_dense_features_of_any_width(simclr):
 
 
 def shrunk(path):
-    """Paths and sizes for a cheap step. A ResNet keeps its depth."""
+    """Paths and sizes for a cheap step. A ResNet keeps its depth, and 8 channels: with fewer, oneDNN's strided
+    channels-last 1x1 convolution corrupts memory on AVX2."""
     opt = read_layers(path).values
     changes = {"datasets.train.dataloader_batch_size": 16 if opt.get("dist") else 4, "gpu_ids": []}
     for name in ("train", "test"):
@@ -225,7 +235,7 @@ def shrunk(path):
     changes["datasets.train.H_size" if opt["model"] == "burst" else "datasets.train.image_size"] = 16
     if path.stem != "small":
         backbone = opt["netG"]["backbone"]
-        changes["netG.backbone"] = {"name": backbone if isinstance(backbone, str) else backbone["name"], "width": 2}
+        changes["netG.backbone"] = {"name": backbone if isinstance(backbone, str) else backbone["name"], "width": 8}
     return changes
 
 
@@ -238,16 +248,18 @@ def test_a_large_recipe_passes_the_check_and_says_that_it_was_not_run(make, path
 def test_the_small_recipes_build_on_one_another(make):
     project = make("simclr")
 
-    def run(folder, task, start=None):
+    def run(folder, changes):
         path = ROOT / "options" / folder / "small.json"
-        changes = {**shrunk(path), "train.total_iter": 1, "task": task, "path.backbone_init_from": start}
-        assert "unknown key" not in project.train(changes, opt=path).ok().text
-        return str(project.models(task) / "1_G.pth")
+        assert (
+            "unknown key" not in project.train({**shrunk(path), "train.total_iter": 1, **changes}, opt=path).ok().text
+        )
+        return project.load("1_G.pth", changes.get("task", f"{folder}_small"))
 
-    simclr, moco = run("simclr", "simclr"), run("moco", "moco")
-    for number, (folder, start) in enumerate([("linear", simclr), ("linear", moco), ("burst", simclr)]):
-        trained = torch.load(run(folder, f"next{number}", start))
-        for key, value in under("backbone.", torch.load(start)).items():
-            assert torch.equal(trained.get(key, trained.get(f"backbone.{key}")), value)
-    first, burst = (read_layers(ROOT / "options" / folder / "small.json").values for folder in ("simclr", "burst"))
-    assert burst["path"]["backbone_init_from"] == f"runs/{first['task']}/models/{first['train']['total_iter']}_G.pth"
+    simclr, moco = run("simclr", {}), run("moco", {})
+    for start, trained in [
+        (simclr, run("linear", {"path.backbone_init_from": "runs/simclr_small"})),
+        (moco, run("linear", {"path.backbone_init_from": "runs/moco_small", "task": "second"})),
+        (simclr, under("backbone.", run("burst", {}))),  # finds the run by itself
+    ]:
+        backbone = under("backbone.", start)
+        assert_identical({key: trained[key] for key in backbone}, backbone)
