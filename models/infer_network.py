@@ -43,7 +43,7 @@ _ASSUMED = {
 
 def infer_network(tensors: Mapping[str, Tensor]) -> Section:
     """The section for one of our networks or, failing that, for one of spandrel's. Raises InputError if in doubt."""
-    shapes = {key: tuple(tensor.shape) for key, tensor in tensors.items()}
+    shapes = _without_holder({key: tuple(tensor.shape) for key, tensor in tensors.items()})
     # Without a trace of normalisation, the file may still come from a network whose BatchNorm was folded.
     norms = _normalisation(shapes)
     fitting = _fitting(shapes, norms) or ([] if norms else _fitting(shapes, "B", folded=True))
@@ -63,6 +63,13 @@ def infer_network(tensors: Mapping[str, Tensor]) -> Section:
             "If these were trained otherwise, pass their option file with --opt."
         )
     return section
+
+
+def _without_holder(shapes: Shapes) -> Shapes:
+    """Drop a prefix that all keys share: other trainers keep the network in an attribute, such as `generator`."""
+    while len(shapes) > 1 and len({key.partition(".")[0] for key in shapes}) == 1 and not shapes.keys() & _FAMILIES:
+        shapes = {key.partition(".")[2]: shape for key, shape in shapes.items()}
+    return shapes
 
 
 def _fitting(shapes: Shapes, norm: str, folded: bool = False) -> list[Section]:

@@ -53,6 +53,14 @@ def test_the_inferred_network_gives_the_same_output(tmp_path, name, changes):
     assert torch.equal(inferred(*inputs), network(*inputs))
 
 
+@pytest.mark.parametrize("prefix", ["generator.", "model.", "model.net_g."])
+def test_a_network_is_recognised_inside_another_trainers_module(tmp_path, prefix):
+    network = tiny_network("imdn").eval()
+    torch.save({"state_dict": network.state_dict(prefix=prefix), "epoch": 3}, tmp_path / "last.ckpt")
+    inputs = inputs_for(network)
+    assert torch.equal(rebuilt_from(tmp_path / "last.ckpt")(*inputs), network(*inputs))
+
+
 def test_folded_weights_and_the_notice_of_what_was_assumed(tmp_path, caplog):
     network = tiny_network("dncnn", nb=7, nc=64).eval()
     fold_batchnorm(network)

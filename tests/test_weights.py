@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
+from tiny_networks import inputs_for, tiny_network
 from torch import nn
 
-from tiny_networks import inputs_for, tiny_network
 from utils.utils_bnorm import fold_batchnorm
 from utils.utils_errors import InputError
 from utils.utils_weights import load_backbone, load_tensors, load_weights, read_weights, save_weights
@@ -89,6 +89,7 @@ LAYOUTS = {
     "unknown_wrapper": lambda state: {"netG": {"weights": state}, "step": 3},
     "with_scores": lambda state: {**state, "top1": torch.tensor(70.0), "arch": "stack"},
     "lightning": lambda state: {"state_dict": {**prefixed("net.", state), "loss.weight": torch.ones(1)}},
+    "profiled": lambda state: {"total_ops": torch.zeros(1), "model.0.total_params": torch.zeros(1), **state},
     "training_script": lambda state: {
         "state_dict": state,
         "optimizer": torch.optim.Adam(Stack().parameters()).state_dict(),
@@ -185,6 +186,24 @@ def test_a_choice_between_networks_is_left_to_the_user(saved):
     ]:
         load_weights(network := Stack(), path, **choice)
         assert_same_weights(network, sources[index])
+
+
+def test_the_key_that_the_messages_name_chooses_the_set(project, saved):
+    plain, averaged = (tiny_network("dncnn", act_mode="R").state_dict() for _ in range(2))
+
+    def restore(content, *assignment):
+        flags = ["--input", "test/0.png", "--output", "out", *[word for each in assignment for word in ("--set", each)]]
+        outcome = project.command("main_test", "--model_path", saved(content), *flags)
+        return outcome, (project.folder / "out/0.png").read_bytes()
+
+    _, expected = restore(averaged)
+    both = {"params": plain, "params_ema": averaged}
+    outcome, result = restore(both)
+    assert "set train.G_param_key to params_ema" in outcome.ok().text and result != expected
+    restore(both, "train.G_param_key=params_emma")[0].refused("'params_emma'", "params, params_ema", "G_param_key")
+    for content, key in [(both, "params_ema"), ({"0": plain, "1": averaged}, "1"), (averaged, "params_ema")]:
+        outcome, result = restore(content, f"train.G_param_key={key}")
+        assert outcome.ok() and result == expected
 
 
 @pytest.mark.parametrize("name", ["a.pth", "a.safetensors"])

@@ -25,6 +25,7 @@ logger = logging.getLogger("train")
 _WRAPPERS = ("params", "params_ema", "state_dict", "model_state_dict", "encoder", "model", "net")
 _PARALLEL_PREFIX = re.compile(r"^(module\.|_orig_mod\.)+")
 _MOMENTUM_ENCODER = "encoder_k."
+_PROFILER_COUNTERS = ("total_ops", "total_params")  # thop leaves these buffers in every module that it has measured
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Weights:
     """What `save_weights` was told about the network. None for a foreign file."""
     wrapper: str | None = None
     """The key under which the file held the tensors."""
+    others: tuple[str, ...] = ()
+    """The keys of the file's other sets of weights."""
 
 
 def read_weights(path: StrPath, param_key: str | None = "params") -> Weights:
@@ -41,9 +44,16 @@ def read_weights(path: StrPath, param_key: str | None = "params") -> Weights:
     if is_onnx(path):
         raise InputError(f"{path} is an ONNX graph, which only main_test.py runs. Name the weights it was made from.")
     content = load_tensors(path, foreign_objects=True)
-    wrapper, state = _unwrap(content, path, param_key)
-    tensors = {key: value for key, value in state.items() if _is_entry(key, value)}
-    return Weights(_strip_parallel(tensors), _description(state, path), wrapper)
+    sets = dict(_state_dicts(content))
+    if not sets:
+        raise _no_weights(content, path)
+    keys = _choose_set(sets, path, param_key)
+    state = sets.pop(keys)
+    tensors = {
+        key: value for key, value in state.items() if _is_entry(key, value) and not key.endswith(_PROFILER_COUNTERS)
+    }
+    others = tuple("/".join(other) for other in sets if other)
+    return Weights(_strip_parallel(tensors), _description(state, path), "/".join(keys) or None, others)
 
 
 def read_description(path: StrPath, param_key: str | None = "params") -> dict[str, Any]:
@@ -95,7 +105,16 @@ def load_weights(
     tensors = under_prefix(weights.tensors, prefix)
     if not tensors:
         raise InputError(f"No key in {source} begins with '{prefix}'. Its keys are {some(weights.tensors, 3)}.")
+    if weights.wrapper and weights.others:  # a misspelt choice must not quietly fall back to another set
+        taken = (weights.wrapper, weights.wrapper.partition("/")[0], prefix.removesuffix("."))
+        if param_key and param_key not in (*taken, *_WRAPPERS):
+            raise InputError(
+                f"{path} has no weights under '{param_key}', only under {some([weights.wrapper, *weights.others])}. "
+                "Name one of these in train.G_param_key (for E, E_param_key)."
+            )
     _load(network, tensors, f"{source}, keys '{prefix}*'" if prefix else source, strict=strict)
+    if weights.wrapper == "params" and "params_ema" in weights.others:
+        logger.info(f"{path} also holds averaged weights. To take those, set train.G_param_key to params_ema.")
 
 
 def load_backbone(backbone: nn.Module, path: StrPath) -> None:
@@ -188,34 +207,32 @@ def _find_prefix(tensors: Tensors, network: nn.Module, source: str, *, preferred
     return prefixes[0]
 
 
-def _unwrap(content: Any, path: StrPath, param_key: str | None) -> tuple[str | None, Mapping[str, Any]]:
-    found = dict(_state_dicts(content))
+def _choose_set(sets: Iterable[tuple[str, ...]], path: StrPath, param_key: str | None) -> tuple[str, ...]:
+    by_name = {"/".join(keys): keys for keys in sets}
+    if param_key in by_name:
+        return by_name[param_key]
     for wrapper in (param_key, *_WRAPPERS):
-        if inside := [keys for keys in found if keys[:1] == (str(wrapper),)]:
-            found = {keys: found[keys] for keys in inside}
+        if inside := {name: keys for name, keys in by_name.items() if keys[:1] == (wrapper,)}:
+            by_name = inside
             break
-    if len(found) == 1:
-        keys, state = found.popitem()
-        return "/".join(keys) or None, state
-    if () in found:
-        return None, found[()]
-    if found:
-        by_name = {"/".join(keys): state for keys, state in found.items()}
-        if param_key in by_name:
-            return param_key, by_name[param_key]
-        ircnn = " IRCNN uses set ceil(sigma / 2) - 1." if by_name.keys() == set(map(str, range(25))) else ""
-        raise InputError(
-            f"{path} holds {len(found)} sets of weights, under the keys {some(by_name)}. "
-            f"Choose one with train.G_param_key.{ircnn}"
-        )
+    if "" in by_name or len(by_name) == 1:
+        return min(by_name.values())
+    ircnn = " IRCNN uses set ceil(sigma / 2) - 1." if by_name.keys() == set(map(str, range(25))) else ""
+    raise InputError(
+        f"{path} holds {len(by_name)} sets of weights, under the keys {some(by_name)}. "
+        f"Choose one with train.G_param_key.{ircnn}"
+    )
+
+
+def _no_weights(content: Any, path: StrPath) -> InputError:
     entries = content if isinstance(content, Mapping) else {}
     if any(_is_optimizer(value) for value in (content, *entries.values())):
-        raise InputError(
+        return InputError(
             f"{path} is an optimiser file, not a network's weights. "
             "Name the network's file instead: 5000_G.pth rather than 5000_optimizerG.pth."
         )
     holds = f"the keys {some(entries)}" if entries else f"an empty or unnamed {type(content).__name__}"
-    raise InputError(f"{path} holds no network's weights, only {holds}. Check that this is the right file.")
+    return InputError(f"{path} holds no network's weights, only {holds}. Check that this is the right file.")
 
 
 def _state_dicts(content: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Mapping[str, Any]]]:
