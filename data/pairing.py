@@ -1,5 +1,6 @@
 """Which input belongs to which target, and whether their sizes agree."""
 
+import logging
 import os
 import re
 import unicodedata
@@ -12,10 +13,12 @@ from utils.utils_folders import list_images
 
 PairBy = Literal["name", "position"]
 
-_WORDS = (
-    "h|hr|hq|gt|groundtruth|clean|target|sharp|mean|ref|reference|label|orig|original|high|norain|"
-    "l|lr|lq|noisy|noise|input|blur|blurry|blurred|real|degraded|low|rain|bicubic"
-)
+logger = logging.getLogger("train")
+
+_TARGET_WORDS = "h|hr|hq|gt|groundtruth|clean|target|sharp|mean|ref|reference|label|orig|original|high|norain"
+_INPUT_WORDS = "l|lr|lq|noisy|noise|input|blur|blurry|blurred|real|degraded|low|rain|bicubic"
+_WORDS = f"{_TARGET_WORDS}|{_INPUT_WORDS}"
+_SIDE = re.compile(rf"(?<![a-z])(?:({_TARGET_WORDS})|{_INPUT_WORDS})(?:x\d\d?)?(?![a-z])")
 # A word that tells the side, or a scale: x2, 4x, and DIV2K's x4d and x4m.
 _MARKER = rf"(?<![a-z])(?:{_WORDS})(?:x\d\d?)?(?![a-z])|x\d\d?[dmw]?(?![a-z\d])|(?<![a-z\d])\d\d?x(?![a-z\d])"
 _ANY_MARKER = re.compile(_MARKER)
@@ -35,7 +38,7 @@ def list_pairs(
     roots_H: str | Sequence[str], roots_L: str | Sequence[str], pair_by: PairBy = "name"
 ) -> tuple[list[str], list[str]]:
     """The targets in their usual order, and the input of each. Every file must have exactly one partner."""
-    targets, inputs = _list_files(roots_H), _list_files(roots_L)
+    targets, inputs = _separate(_list_files(roots_H), _list_files(roots_L))
     if pair_by == "name":
         inputs = _match_names(targets, inputs)
     elif len(targets) != len(inputs):
@@ -87,6 +90,42 @@ def _list_files(roots: str | Sequence[str]) -> list[_File]:
             *folders, name = relative.lstrip(os.sep).split(os.sep)
             files.append(_File(path, number, tuple(folders), name.rpartition(".")[0]))
     return files
+
+
+def _separate(targets: list[_File], inputs: list[_File]) -> tuple[list[_File], list[_File]]:
+    """Give each file one side where the two roots overlap. Otherwise it would pair with itself."""
+    places_H, places_L = ([os.path.abspath(file.path) for file in files] for files in (targets, inputs))
+    shared = set(places_H) & set(places_L)
+    if not shared:
+        return targets, inputs
+    only_H = [file for file, place in zip(targets, places_H) if place not in shared]
+    only_L = [file for file, place in zip(inputs, places_L) if place not in shared]
+    if only_H or only_L:  # one folder lies inside the other
+        return only_H or targets, only_L or inputs
+
+    sides = [_side(file) for file in targets]
+    if len(set(sides)) == 1:
+        logger.warning("dataroot_H and dataroot_L hold the same files, so each image is its own input.")
+        return targets, inputs
+    unmarked = "L" if "L" not in sides else "H" if "H" not in sides else None  # a.png beside a_noisy.png is clean
+    if unmarked is None and None in sides:
+        unknown = some(file.path for file, side in zip(targets, sides) if side is None)
+        raise InputError(
+            f"dataroot_H and dataroot_L are one folder, and these names do not say whether the file is a target "
+            f"(such as a_gt.png) or an input (a_noisy.png): {unknown}. Rename them, or use two folders."
+        )
+    return (
+        [file for file, side in zip(targets, sides) if (side or unmarked) == "H"],
+        [file for file, side in zip(targets, sides) if (side or unmarked) == "L"],
+    )
+
+
+def _side(file: _File) -> str | None:
+    """H or L, by the last word in the file's path that tells."""
+    words = _SIDE.findall("/".join((*file.folders, file.stem)).lower())
+    if not words:
+        return "L" if _LAST_SCALE.search(file.stem.lower()) else None
+    return "H" if words[-1] else "L"
 
 
 def _as_is(name: str) -> str:

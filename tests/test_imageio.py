@@ -206,6 +206,7 @@ def test_listing_order_and_litter(tmp_path, caplog):
     root = tmp_path / ".hidden parent" / "set [1]"
     images = touch(root, "1.tif", "10.JPEG", "2.tif", "sub/a.png")
     touch(root, "._1.tif", ".cache/a.png", "__MACOSX/a.png", "@eaDir/a.jpg", "Thumbs.db", "notes.txt", "phone.HEIC")
+    touch(root / "runs" / "first", "train.log", "models/run.json", "options/opt.json", "images/a/a_5000.png")
     assert list_images(root) == images
     assert "phone.HEIC" in caplog.text
     assert list_images([root / "sub", images[0]]) == [images[3], images[0]]

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -47,6 +48,36 @@ def test_lists_of_folders_may_repeat_names(tmp_path):
         (tmp_path / folder / "1.png").touch()
     _, inputs = list_pairs([str(tmp_path / "H2"), str(tmp_path / "H1")], [str(tmp_path / "L2"), str(tmp_path / "L1")])
     assert inputs == [str(tmp_path / "L2" / "1.png"), str(tmp_path / "L1" / "1.png")]
+
+
+def pair_within(folder, names, root_H="", root_L=""):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    sides = list_pairs(str(folder / root_H), str(folder / root_L))
+    return dict(zip(*([Path(path).relative_to(folder).as_posix() for path in paths] for paths in sides)))
+
+
+@pytest.mark.parametrize(
+    ("pairs", "roots"),
+    [
+        ({"1/GT_SRGB_010.PNG": "1/NOISY_SRGB_010.PNG", "2/GT_SRGB_010.PNG": "2/NOISY_SRGB_010.PNG"}, ()),
+        ({"low_light_1_mean.JPG": "low_light_1_real.JPG"}, ()),
+        ({"a/sharp/1.png": "a/blur/1.png", "b/sharp/1.png": "b/blur/1.png"}, ()),
+        ({"1.png": "1x2.png", "2.png": "2_LR.png"}, ()),
+        ({"1_gt.png": "1.png"}, ()),
+        ({"1.png": "small/1.png"}, ("", "small")),
+        ({"best/1.png": "1.png"}, ("best", "")),
+    ],
+)
+def test_one_folder_may_hold_both_sides(tmp_path, pairs, roots):
+    assert pair_within(tmp_path, [*pairs, *pairs.values()], *roots) == pairs
+
+
+def test_no_file_becomes_its_own_input_in_silence(tmp_path, caplog):
+    assert pair_within(tmp_path, ["a.png"]) == {"a.png": "a.png"} and "its own input" in caplog.text
+    with pytest.raises(InputError, match=r"one folder.*a\.png"):
+        pair_within(tmp_path, ["b_gt.png", "b_noisy.png"])
 
 
 def test_orphans_of_both_sides_are_listed(tmp_path):

@@ -15,6 +15,7 @@ IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".tif", ".tiff", ".
 
 _UNREAD_PICTURES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".gif", ".exr", ".dng", ".cr2", ".cr3", ".nef", ".arw")
 _LITTER = {"__macosx", "__pycache__", "$recycle.bin", "#recycle", "@eadir", "lost+found", "system volume information"}
+_RUN_FOLDER = {"train.log", "models", "options"}
 
 
 def list_images(roots: StrPath | Iterable[StrPath]) -> list[str]:
@@ -72,6 +73,8 @@ def _walk(root: str) -> Iterator[str]:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except OSError as error:
             raise InputError(f"Cannot list the folder {folder}: {error.strerror}.") from error
+        if folder != root and _RUN_FOLDER.issubset(entry.name for entry in entries):
+            continue  # a run kept among its data would, once resumed, train on its own validation pictures
         for entry in entries:
             if is_litter(entry.name):
                 continue
