@@ -70,12 +70,19 @@ def test_any_bytes_give_options_or_a_message(scratch, content):
         ('{"a": True}', ["column 7", "lower case"]),
         ('{"a": [,]}', ["column 8"]),
         ('{"a": 1} /* open', ["never closed"]),
+        ('{"a": {"b": 1}\n', ["ends too soon"]),
+        ('{"a": 1\uff0c"b": 2}', ["column 8", "plain ,"]),
+        ("{\u201ca\u201d: 1}", ["column 2", 'plain "']),
+        ('{"a": [200,000]}', ["column 13", "no separator"]),
+        ('{"a": 100_000}', ["no separator"]),
+        ("name: train_ESRGAN\n", ["YAML"]),
+        ("PK\3\4\0\0\10\10", ["not a text file"]),
         ("// nothing", ["empty"]),
         ("[1]", ["one object"]),
         ('{"a":' + "[" * 10**5, [f"{MAX_DEPTH} levels"]),
         (" " * MAX_BYTES + "{}", ["at most"]),
     ],
-    ids=lambda value: str(value)[:20],
+    ids=lambda value: ascii(value)[:20],
 )
 def test_faults_of_syntax(scratch, text, words):
     scratch.write_bytes(text.encode())
@@ -139,6 +146,7 @@ def test_all_faults_come_at_once_with_file_key_and_nearest_name(project):
     ("changes", "words"),
     [
         ({"model": "plian"}, ['Did you mean "plain"']),
+        ({"model": ""}, ["--set: model: ", "Built in"]),
         ({"model": "nowhere.py:Task"}, ["no file", "nowhere.py"]),
         ({"model": USER + "Statefull"}, ['Did you mean "Stateful"']),
         ({"model": USER + "Pool"}, ["not a subclass"]),
@@ -180,6 +188,12 @@ def test_numbers_as_people_write_them_give_the_clean_run(project):
     project.train({"task": "whole"}).ok()
     project.train({"train": {"total_iter": 8.0, "G_optimizer_lr": "2e-3", "checkpoint_save": "2"}, "netG.nc": "6"}).ok()
     project.assert_same_run(8)
+
+
+@pytest.mark.parametrize(("written", "meant"), [(1, [1]), ("0", [0]), ("0, 2", [0, 2]), (["1"], [1]), (None, None)])
+def test_gpu_ids_as_people_write_them(scratch, written, meant):
+    scratch.write_text(json.dumps({"gpu_ids": written}))
+    assert utils_option.parse(scratch)["gpu_ids"] == meant
 
 
 def test_zero_and_false_mean_zero_and_false(project):

@@ -89,7 +89,7 @@ class Checker:
     def _check_choice(self, choice: Choice, section: dict[str, Any], lenient: bool) -> None:
         self.known[choice.path].add(choice.key)
         self.choices.append(choice)
-        name = section.get(choice.key) or choice.default
+        name = choice.default if section.get(choice.key) is None else section[choice.key]
         users = isinstance(name, str) and is_reference(name)
         owns_section = choice.path != ("train",)  # a loss is named there, but reads only its own keys
         try:

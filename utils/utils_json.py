@@ -26,6 +26,8 @@ _SYNTAX_HELP = {
     "Expecting value": "Text takes double quotes; true, false and null are in lower case; numbers begin with a digit.",
     "Extra data": "There is a closing bracket too many before this point.",
 }
+# What word processors and Chinese input methods put in place of JSON's punctuation.
+_TYPOGRAPHIC = dict(zip("\u201c\u201d\u201e\uff0c\uff1a\u2212\u2013", '""",:--'))
 
 logger = logging.getLogger("train")
 
@@ -55,11 +57,27 @@ def _decode(path: Path) -> str:
             text = re.sub(r"\r\n?", "\n", raw.decode(encoding)).lstrip("\ufeff")
         except UnicodeDecodeError:
             continue
+        if "\0" in text:
+            raise InputError(f"{path} is not a text file, so it cannot be an option file. Is this the right file?")
         guessed = not encoding.lower().startswith("utf")
         if guessed and any(token[0] == '"' and not token.isascii() for token in _TOKEN.findall(text)):
             logger.warning(f"{path} is not UTF-8 and was read as {encoding}. If names look wrong, save it as UTF-8.")
         return text
     raise AssertionError("latin-1 decodes any bytes")
+
+
+def _explain(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos], error.doc[error.pos :]
+    if not rest:
+        return "the file ends too soon. A closing bracket is missing, or the file is cut off."
+    if rest[0] in _TYPOGRAPHIC:
+        return f"{rest[0]} is a typographic character. Type a plain {_TYPOGRAPHIC[rest[0]]} instead."
+    if before[-1:].isdigit() and re.match(r"[\w.*]", rest):
+        return "this number cannot be read. Write it as 200000, 0.5 or 1e-4, with no separator, unit or leading zero."
+    if not before.strip():
+        return "an option file is JSON (not YAML or Markdown), so it must begin with {."
+    hint = next((text for start, text in _SYNTAX_HELP.items() if error.msg.startswith(start)), "")
+    return f"{error.msg.removesuffix(' at')}. {hint}".strip()
 
 
 class _Document:
@@ -79,8 +97,7 @@ class _Document:
         try:
             values = json.loads(plain)
         except json.JSONDecodeError as error:
-            hint = next((text for start, text in _SYNTAX_HELP.items() if error.msg.startswith(start)), "")
-            self._fault(error.pos, f"{error.msg.removesuffix(' at')}. {hint}".strip())
+            self._fault(error.pos, _explain(error))
         except ValueError as error:  # an integer of thousands of digits
             self._fault(0, str(error))
         if self.faults:

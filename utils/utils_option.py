@@ -4,6 +4,7 @@ import copy
 import json
 import logging
 import os
+import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
@@ -46,8 +47,8 @@ def resolve(layers: Layers, opt_path: StrPath, is_train: bool, declare: Declare 
     """Check the merged options and derive the rest. `declare` gives the options of the parts that they choose."""
     opt = layers.values
     checker = Checker(layers)
-    if isinstance(opt.get("gpu_ids"), int) and not isinstance(opt["gpu_ids"], bool):
-        opt["gpu_ids"] = [opt["gpu_ids"]]
+    if re.fullmatch(r"\d+(, ?\d+)*", gpus := str(opt.get("gpu_ids"))):  # 0, or "0,1" as CUDA_VISIBLE_DEVICES has them
+        opt["gpu_ids"] = gpus.split(",")
     checker.check(RUN_DECLARATIONS)
     for name in ("path", "datasets", "train"):
         if not isinstance(opt.get(name), dict):
