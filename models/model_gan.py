@@ -1,5 +1,6 @@
 """Restoration with an adversary: pixel, perceptual and adversarial losses for G, and a discriminator D."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -16,6 +17,17 @@ from models.model_plain import ModelPlain
 from models.optimizers import optimizer_declarations
 from models.select_network import DISCRIMINATORS, define_D
 from utils.utils_schema import Block, Choice, Options
+
+logger = logging.getLogger("train")
+
+# KAIR's GAN trains with these values, whatever its option file says.
+_FIXED_IN_KAIR = {
+    **{f"{label}_optimizer_type": "adam" for label in "GD"},
+    **{f"{label}_optimizer_betas": [0.9, 0.999] for label in "GD"},
+    **{f"{label}_scheduler_type": "MultiStepLR" for label in "GD"},
+    **dict.fromkeys(("G_optimizer_wd", "D_optimizer_wd", "G_optimizer_clipgrad"), 0),
+    **dict.fromkeys(("G_regularizer_orthstep", "G_regularizer_clipstep"), 0),
+}
 
 
 class GANOptions(Options):
@@ -74,12 +86,16 @@ class ModelGAN(ModelPlain):
         super().__init__(opt)
         if self.is_train:
             self.netD = self.model_to_device(define_D(opt))
+            if keys := [key for key, value in _FIXED_IN_KAIR.items() if self.opt_train.get(key) not in (None, value)]:
+                logger.info(f"Unlike in KAIR's GAN, these options take effect: {', '.join(keys)}.")
 
     def define_loss(self) -> None:
         options = GANOptions.read(self.opt_train, where="train")
         self.G_lossfn = self.F_lossfn = None
         if self.opt_train.get("G_lossfn_weight") is None or self.opt_train["G_lossfn_weight"] > 0:
             super().define_loss()
+        elif self.opt_train["G_lossfn_weight"] < 0:
+            logger.warning("train.G_lossfn_weight is negative, which drops a GAN's pixel loss, also for ssim.")
         if options.F_lossfn_weight > 0:
             self.F_lossfn_weight = options.F_lossfn_weight
             self.F_lossfn = PerceptualLoss(

@@ -2,9 +2,9 @@
 
 import numpy as np
 import torch
+from harness import Project, draw_photos
 from torch import nn
 
-from harness import Project, draw_photos
 from utils.utils_option import read_layers
 
 _PHOTO = (104, 112)  # holds the 96 pixels that a VGG discriminator insists on

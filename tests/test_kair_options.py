@@ -1,7 +1,6 @@
 """KAIR's own option files train, validate and save, given only paths, sizes and a length."""
 
 import pytest
-
 from recipes import run_shrunk
 
 COUNT = 20

@@ -4,6 +4,7 @@ from urllib.error import URLError
 import numpy as np
 import pytest
 import torch
+from recipes import write_formula_vgg
 from torch import nn
 
 from models.loss import GANLoss, PerceptualLoss, TVLoss, g_path_regularize, gradient_penalty_loss, r1_penalty
@@ -16,20 +17,9 @@ from utils.utils_errors import InputError
 
 @pytest.fixture(scope="module")
 def vgg_file(tmp_path_factory):
-    """VGG19's convolutions, with weights from a formula."""
-    from torchvision.models import vgg
-
-    state = {}
-    for index, layer in enumerate(vgg.make_layers(vgg.cfgs["E"])):
-        if isinstance(layer, nn.Conv2d):
-            random = np.random.RandomState(1000 + index)
-            weight = random.standard_normal(layer.weight.shape) * (2 / (9 * layer.in_channels)) ** 0.5
-            state[f"features.{index}.weight"] = torch.tensor(weight).float()
-            state[f"features.{index}.bias"] = torch.tensor(random.standard_normal(len(weight)) * 0.05).float()
     path = tmp_path_factory.mktemp("hub") / "checkpoints" / "vgg19-dcbb9e9d.pth"
     path.parent.mkdir()
-    torch.save(state, path)
-    return path
+    return write_formula_vgg(path)
 
 
 @pytest.fixture(autouse=True)

@@ -1,9 +1,9 @@
 """Every shipped restoration recipe trains, and its weights then run on photos by themselves."""
 
 import pytest
-
 from harness import ROOT, draw_photos
 from recipes import run_shrunk
+
 from utils.utils_imageio import read_image
 from utils.utils_option import read_layers
 
@@ -13,6 +13,7 @@ RECIPES = [
     for path in sorted((ROOT / "options" / folder).glob("*.json"))
     if path.name != "default.json"
 ]
+FOR_A_CPU = ("small", "cpu")  # how the names of recipes begin that were run to the end
 every_recipe = pytest.mark.parametrize("path", RECIPES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 
 
@@ -30,11 +31,11 @@ def test_a_recipe_trains_and_its_weights_restore_photos(path, tmp_path):
 def test_a_recipe_has_a_length_and_says_if_it_was_not_run(path):
     train = read_layers(path).values["train"]
     assert train.get("total_iter") or train.get("total_epoch")
-    assert path.stem.startswith("small") or "Not run to the end" in path.read_text()
+    assert path.stem.startswith(FOR_A_CPU) or "Not run to the end" in path.read_text()
 
 
 def test_no_two_papers_recipes_share_a_run_folder():
-    names = [path.stem for path in RECIPES if not path.stem.startswith("small")]
+    names = [path.stem for path in RECIPES if not path.stem.startswith(FOR_A_CPU)]
     assert len(set(names)) == len(names)
 
 

@@ -13,6 +13,8 @@ _SPECIAL = {
     "rrdbnet": {"nb": 1, "gc": 4},
     "drunet": {"nc": [4, 6, 8, 10], "nb": 1},
     "usrnet": {"nc": [4, 6, 8, 10], "nb": 1, "n_iter": 2, "h_nc": 4},
+    # Their classifiers take a fixed number of features: a 16th of the width needs 4 times the side, and costs a 16th.
+    **{f"discriminator_vgg_{size}": {"base_nc": 4} for size in (96, 128, 192)},
     "swinir": {
         "img_size": 8,
         "window_size": 4,
@@ -22,12 +24,11 @@ _SPECIAL = {
         "upsampler": "pixelshuffledirect",
     },
 }
-_SIZES = {"96": 96, "128": 128, "SN": 128, "192": 192}
+_SIZES = {"96": 4 * 96, "128": 4 * 128, "192": 4 * 192, "SN": 128}
 
 
 def tiny_section(name, **changes):
-    fixed_size = {"base_nc": 64} if name.startswith("discriminator_vgg") else {}
-    return {"net_type": name} | _SMALL | _SPECIAL.get(name, {}) | fixed_size | changes
+    return {"net_type": name} | _SMALL | _SPECIAL.get(name, {}) | changes
 
 
 def tiny_network(name, **changes):
