@@ -62,7 +62,7 @@ def train(opt: dict[str, Any]) -> int:
                     validation(step, loader.stream.epoch(step))
 
             run.save(model, step)
-            validation.finish(step)
+            validation.finish(step, progress.figures())
             progress.report()
 
         if status:

@@ -51,9 +51,10 @@ class Validation:
                 _log(result, label, name if len(self.loaders) > 1 else "", f"<epoch:{epoch:3d}, iter:{step:8,d},")
         self._record(step, figures)
 
-    def finish(self, step: int) -> None:
+    def finish(self, step: int, speed: Mapping[str, float]) -> None:
         """Called once at the end of every start."""
         run = self.run
+        run.speed = speed
         if run.last_step is not None and step >= run.last_step and not self.due(step):
             run.write_report(step, "Finished")
         else:

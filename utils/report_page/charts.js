@@ -27,7 +27,7 @@ function valueAxis(low, high, logarithmic) {
   const [from, to] = [warp(low) - margin, warp(high) + margin];
   const inner = CHART.height - CHART.top - CHART.bottom;
   return {
-    ticks: logarithmic ? logTicks(from, to) : roundTicks(from, to, 5),
+    ticks: logarithmic ? logTicks(from, to) : roundTicks(from, to, 6),
     y: (value) => CHART.top + (inner * (to - warp(value))) / (to - from),
   };
 }
@@ -103,7 +103,8 @@ function followPointer(picture, tip, lines, x, y) {
 }
 
 function drawPlot(name, lines, lastStep, width, axis, tip) {
-  const labels = axis.ticks.map((tick) => figure(tick, 6));
+  const notation = axis.ticks.some((tick) => figure(tick).includes("e")) ? scientific : figure;
+  const labels = axis.ticks.map((tick) => (tick ? notation(tick, 6) : "0"));
   const left = 10 + CHART.letter * Math.max(3, ...labels.map((label) => label.length));
   const x = (step) => left + ((width - left - CHART.right) * step) / lastStep;
   const short = new Intl.NumberFormat("en-US", {notation: "compact", maximumFractionDigits: 2});

@@ -23,11 +23,15 @@ function whole(number) {
   return number.toLocaleString("en-US");
 }
 
+function scientific(value, digits) {
+  return value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e");
+}
+
 /** A number for reading. Texts stay as they are, such as "inf" and "nan". */
 function figure(value, digits = 4) {
   if (typeof value !== "number") return value;
   const size = Math.abs(value);
-  if (size && (size < 1e-3 || size >= 1e7)) return value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e");
+  if (size && (size < 1e-3 || size >= 1e7)) return scientific(value, digits);
   return size >= 10 ** digits ? whole(Math.round(value)) : String(Number(value.toPrecision(digits)));
 }
 

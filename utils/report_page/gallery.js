@@ -1,14 +1,20 @@
 // A test set's pictures and tables.
 
-function image({title, source, width, height}) {
-  return html("img", {src: source, alt: title, width, height, draggable: false});
+/** Small pictures grow by a whole factor, which keeps their pixels even. */
+function widthLimit({width, height}) {
+  return `max-width: ${width * Math.max(Math.floor(320 / Math.max(width, height, 64)), 1)}px`;
+}
+
+function image(picture) {
+  const {title, source, width, height} = picture;
+  return html("img", {src: source, alt: title, width, height, style: widthLimit(picture), draggable: false});
 }
 
 /** The output on the right of a slider, and a choice of the other pictures on its left. */
 function comparison([output, ...others]) {
   const [before, tag] = [image(others[0]), html("span.tag.left")];
   const slider = html("input", {type: "range", step: 0.5, value: 50, "aria-label": "Where the pictures meet"});
-  const frame = html("div.compare",
+  const frame = html("div.compare", {style: widthLimit(output)},
     image(output), html("div.before", before), tag, html("span.tag.right", output.title), html("div.divider"), slider);
   slider.oninput = () => frame.style.setProperty("--split", `${slider.value}%`);
 
@@ -27,7 +33,7 @@ function sampleCard({name, facts, pictures, slider, cropped}) {
   const titled = (picture) => html("div", image(picture), pictures.length > 1 && html("p.note", picture.title));
   const [view, buttons] = slider ? comparison(pictures) : [html("div.pictures", pictures.map(titled))];
   return html("figure.card.sample",
-    html("figcaption", html("h3", name, cropped && html("span.note", " middle")), buttons),
+    html("figcaption", html("h3", name, cropped && html("span.note", " centre")), buttons),
     view,
     html("p.facts", facts.map(([key, value]) => html("span", `${key} `, html("b", figure(value))))));
 }
@@ -50,7 +56,7 @@ function matrixCard({name, labels, rows}) {
     return html("tr", html("th", {title: labels[y]}, html("span", labels[y])), row.map((value, x) => {
       const share = Math.abs(value) / total || 0;
       const title = `${labels[y]} → ${labels[x]}: ${figure(value)}, ${Math.round(100 * share)}% of the row`;
-      return html(share > 0.6 ? "td.strong" : "td", {title, style: `--share: ${100 * share}%`}, value && figure(value, 3));
+      return html("td", {title, style: `--tint: ${60 * Math.sqrt(share)}%`}, value && figure(value, 3));
     }));
   });
   const head = html("tr", html("th"), labels.map((label) => html("th", {title: label}, html("span", label))));

@@ -27,7 +27,7 @@ function scoresSection({scores, step, metric, best, protocol}) {
 
 function trainingSection({training, step}) {
   const thinned = training.some(({lines}) => lines[0].points.some(([first, last]) => first < last));
-  const note = thinned && "A line is the mean over neighbouring steps, and its band spans their lowest and highest value.";
+  const note = thinned && "A line is the mean of neighbouring steps, in a band from the lowest to the highest value.";
   const charts = training.map((curve) => chart(curve, step, [], curve.name !== "lr"));
   return charts.length && section("Training", note, html("div.cards", charts));
 }
