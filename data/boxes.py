@@ -24,7 +24,9 @@ def parse_box(text: str, box_format: BoxFormat) -> Box:
     except ValueError:
         numbers = []
     if len(numbers) != 4 or not all(map(math.isfinite, numbers)):
-        raise ValueError(f'bbox should be four numbers with points for decimals, such as "[8, 5, 60.5, 42]", not {text}')
+        raise ValueError(
+            f'bbox should be four numbers with points for decimals, such as "[8, 5, 60.5, 42]", not {text}'
+        )
     x1, y1, x2, y2 = box = _CORNERS[box_format](*numbers)
     if x2 <= x1 or y2 <= y1:
         raise ValueError(f'the box {text} has no area when read as "{box_format}". Mend it, or set box_format.')

@@ -1,7 +1,6 @@
 """Labelled clips: videos or folders of frames, listed in a CSV file or sorted into class folders."""
 
 import logging
-
 import random
 import re
 from collections.abc import Mapping
@@ -53,7 +52,7 @@ class DatasetClips(FileDataset):
         if trained_on.get("preparation", preparation) != preparation:
             raise InputError(f"clips are prepared as in training: {trained_on['preparation']}. Leave these keys out.")
 
-        classes = trained_on.get("classes") or self.options.classes
+        classes = self._class_names(trained_on.get("classes"))
         if self.options.labels:
             self.items, classes = self._read_labels(self.options.labels, classes)
         else:
@@ -64,13 +63,24 @@ class DatasetClips(FileDataset):
         self.items = [self.items[item] for item in self.usable_items()]
         self.meta = {"classes": classes, "preparation": preparation, "sampling": self.sampling.model_dump()}
 
+    def _class_names(self, trained_on: list[str] | None) -> list[str] | None:
+        """Those of the training. A set that lists others would mean something else by the same numbers."""
+        listed, source = self.options.classes, "classes"
+        if not listed and self.options.labels:
+            file = Path(self.options.labels).expanduser().parent / "classes.txt"
+            if file.is_file():
+                listed, source = [line.strip() for line in read_text(file).rstrip().splitlines()], str(file)
+        if listed and trained_on and trained_on not in (listed, _numbered(len(trained_on))):
+            raise InputError(
+                f"{source} lists {some(listed, 10)}, but the model's classes are {some(trained_on, 10)}. "
+                "Give both sets the same `classes`, in the order of the labels' numbers."
+            )
+        return trained_on or listed
+
     def _read_labels(self, path: str, classes: list[str] | None) -> tuple[list[tuple[str, int]], list[str]]:
-        names = Path(path).expanduser().with_name("classes.txt")
-        if not classes and names.is_file():
-            classes = [line.strip() for line in read_text(names).rstrip().splitlines()]
         parse = partial(_parse, ClipFinder(self.options.dataroot), classes)
         items = read_csv(path, (NAME, LABEL), parse, optional=(FOLDER,))
-        return items, classes or [str(label) for label in range(1 + max(label for _, label in items))]
+        return items, classes or _numbered(1 + max(label for _, label in items))
 
     @property
     def n_items(self) -> int:
@@ -111,6 +121,10 @@ def _parse(finder: ClipFinder, classes: list[str] | None, row: Row) -> tuple[str
     if label >= count:
         raise ValueError(f"{LABEL} is {label}, but the classes are 0 to {count - 1}. Mend it, or list all `classes`.")
     return finder.find(row), label
+
+
+def _numbered(count: int) -> list[str]:
+    return [str(label) for label in range(count)]
 
 
 def _check_classes(classes: list[str], used: set[int]) -> None:

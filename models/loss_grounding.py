@@ -52,7 +52,9 @@ def _focal_loss(scores: Tensor, positive: Tensor, options: GroundingLossOptions)
     weights = None
     if options.use_focal:
         p = scores.detach().sigmoid()
-        weights = torch.where(positive, (1 - options.alpha) * (1 - p) ** options.gamma, options.alpha * p**options.gamma)
-    total = F.binary_cross_entropy_with_logits(scores, positive.float(), weights, reduction="sum")
+        weights = torch.where(
+            positive, (1 - options.alpha) * (1 - p) ** options.gamma, options.alpha * p**options.gamma
+        )
+    total = F.binary_cross_entropy_with_logits(scores, positive.type_as(scores), weights, reduction="sum")
     # With the mean count of all ranks, the mean of their gradients is that of the whole batch.
     return total / (reduce_sum(positive.sum()) / get_world_size())

@@ -71,7 +71,10 @@ class ModelClips(ModelBase):
         self.logits = self.classify(
             [torch.from_numpy(features_of(path, step, flip)[frames[:n]]) for path, step, flip, frames, n in choices]
         )
-        return {"G_loss": F.cross_entropy(self.logits, label), "top1": 100 * (self.logits.argmax(1) == label).float().mean()}
+        return {
+            "G_loss": F.cross_entropy(self.logits, label),
+            "top1": 100 * (self.logits.argmax(1) == label).float().mean(),
+        }
 
     def current_scores(self) -> dict[str, Any]:
         return score_logits(self.logits, self.batch["label"], self.classes)
@@ -81,7 +84,8 @@ class ModelClips(ModelBase):
 
     def describe_protocol(self) -> str:
         sampling = self.sampling.inherited_by(self.opt["datasets"].get("test") or {})
-        return f"middle frames of {sampling.segments} segments, centre crop of {self.preparation['image_size']}; in percent"
+        size = self.preparation["image_size"]
+        return f"middle frames of {sampling.segments} segments, centre crop of {size}; in percent"
 
     def predict(self, request: Request) -> int:
         """Label a video, a folder of frames, or every clip under a folder."""

@@ -111,6 +111,10 @@ class ModelGrounding(ModelBase):
         }
 
     def summarize_scores(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        blanks = [self.vocabulary.unknown(split_words(item["query"])) for item in items]
+        if any(blanks) and not self.is_train:
+            words = some(sorted({word for unknown in blanks for word in unknown}))
+            logger.warning(f"{sum(map(bool, blanks)):,} of {len(items):,} phrases have words the model lacks: {words}")
         means = {name: fmean(item[name] for item in items) for name in (self.accuracy_name, "MaxPos", "iou")}
         return means | {"predictions": [{k: item[k] for k in ("id", "pred_boxes", "pred_scores")} for item in items]}
 
@@ -121,7 +125,9 @@ class ModelGrounding(ModelBase):
         keys = {"true": "box", "predicted": "predicted"} if need_H else {"predicted": "predicted"}
         boxes = {name: (zoom * self.batch[key][0]).nan_to_num().tolist() for name, key in keys.items()}
         shown = [max(round(zoom * side), 1) for side in size]
-        return {"E": uint2tensor3(draw_boxes(tensor2uint(self.batch["image"][0]), shown, self.batch["query"][0], boxes))}
+        return {
+            "E": uint2tensor3(draw_boxes(tensor2uint(self.batch["image"][0]), shown, self.batch["query"][0], boxes))
+        }
 
     def describe_protocol(self) -> str:
         return f"each phrase's highest-scoring box, not clipped, is right at IoU >= {self.threshold:g}; in percent"
@@ -130,7 +136,9 @@ class ModelGrounding(ModelBase):
         """Print the box of the phrase in each image, and draw it on a copy."""
         query = self._checked_query(request.query)
         failed: list[Path] = []
-        for path, target in plan_results(Path(request.input), Path(request.output or self.opt["path"]["images"])).items():
+        for path, target in plan_results(
+            Path(request.input), Path(request.output or self.opt["path"]["images"])
+        ).items():
             with noting_failure(path, failed):
                 image = read_image(path)
                 height, width, _ = image.shape
@@ -151,7 +159,9 @@ class ModelGrounding(ModelBase):
             raise InputError('--input needs the phrase to look for, such as --query "the left dog".')
         unknown = self.vocabulary.unknown(words)
         if unknown == words:
-            raise InputError(f'--query: the model knows no word of "{query}". It knows {some(self.vocabulary.words, 20)}.')
+            raise InputError(
+                f'--query: the model knows no word of "{query}". It knows {some(self.vocabulary.words, 20)}.'
+            )
         if unknown:
             logger.warning(f"The model does not know these words, so the box does not heed them: {some(unknown)}")
         return query

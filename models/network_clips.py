@@ -7,6 +7,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
+from models.backbone_base import Backbone
 from models.backbones import BackboneSpec, build_backbone
 from models.frozen import freeze
 
@@ -33,9 +34,12 @@ class MeanOverTime(nn.Module):
         dropout: Share = 0.5,
     ) -> None:
         super().__init__()
-        self.backbone = freeze(build_backbone(backbone))
+        self.backbone = _frozen_backbone(backbone)
         self.head = nn.Sequential(
-            nn.Linear(self.backbone.num_features, hidden), nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden, num_classes)
+            nn.Linear(self.backbone.num_features, hidden),
+            nn.ReLU(),
+            nn.Dropout(dropout),
+            nn.Linear(hidden, num_classes),
         )
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
@@ -66,7 +70,7 @@ class Recurrent(nn.Module):
         dropout: Share = 0,
     ) -> None:
         super().__init__()
-        self.backbone = freeze(build_backbone(backbone))
+        self.backbone = _frozen_backbone(backbone)
         self.rnn = _CELLS[cell](self.backbone.num_features, hidden, batch_first=True, bidirectional=bidirectional)
         self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(hidden * (1 + bidirectional), num_classes))
 
@@ -75,3 +79,11 @@ class Recurrent(nn.Module):
         _, states = self.rnn(pack_padded_sequence(features, lengths.cpu(), batch_first=True, enforce_sorted=False))
         directions = states[0] if isinstance(self.rnn, nn.LSTM) else states
         return self.head(torch.cat(tuple(directions), dim=1))
+
+
+def _frozen_backbone(spec: BackboneSpec) -> Backbone:
+    """With constant buffers: if ranks shared them after each step, the cache's key would be hashed anew each time."""
+    backbone = freeze(build_backbone(spec))
+    for layer in backbone.modules():
+        vars(layer)["constant_buffers"] = tuple(name for name, _ in layer.named_buffers(recurse=False))
+    return backbone

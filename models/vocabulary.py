@@ -39,14 +39,18 @@ class Vocabulary:
 
     @classmethod
     def of(cls, opt: Mapping[str, Any], stored: Mapping[str, Any]) -> "Vocabulary":
-        """That in `stored`, the `meta` of the weights to be loaded; else that of `path.word_vectors`; else the data's."""
+        """From `stored`, the `meta` of the weights to be loaded; else from `path.word_vectors`; else from the data."""
         paths, in_data = opt.get("path") or {}, (opt.get("meta") or {}).get("vocabulary")
         if not in_data:
-            raise InputError('Grounding needs a vocabulary: from the dataset_type "grounding", or from its own weights.')
+            raise InputError(
+                'Grounding needs a vocabulary: from the dataset_type "grounding", or from its own weights.'
+            )
         file = VectorFileOptions.read(paths, where="path").word_vectors
         if "vocabulary" in stored:
             if file and not stored["vector_size"]:
-                raise InputError("path.word_vectors: the weights have learned vectors of their own. Leave this key out.")
+                raise InputError(
+                    "path.word_vectors: the weights have learned vectors of their own. Leave this key out."
+                )
             vocabulary = cls(stored["vocabulary"], stored["vector_size"])
         elif file:
             found = read_word_vectors(file, set(in_data), VocabularyOptions.read(opt.get("train")).common_words)

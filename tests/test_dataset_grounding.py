@@ -117,7 +117,9 @@ def test_each_synthetic_phrase_fits_its_shape_alone():
 
 def test_synthetic_test_scenes_are_unseen_and_never_stand_in_for_real_ones():
     block = {"dataset_type": "grounding", "synthetic_scenes": 50, "resize_img": 16}
-    pictures = {s["image"].numpy().tobytes() for phase in ("train", "test") for s in define_Dataset({**block, "phase": phase})}
+    pictures = {
+        s["image"].numpy().tobytes() for phase in ("train", "test") for s in define_Dataset({**block, "phase": phase})
+    }
     assert len(pictures) == 100
     with pytest.raises(InputError, match="training set is real"):
         define_Dataset({**block, "meta": {"synthetic": False}})

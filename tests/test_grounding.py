@@ -6,8 +6,8 @@ import re
 import numpy as np
 import pytest
 import torch
-
 from harness import ROOT, Project, draw_photos
+
 from utils.utils_imageio import read_image, write_image
 
 LEFT, RIGHT = [4, 8, 28, 32], [44, 12, 76, 36]
@@ -26,7 +26,11 @@ OPTIONS = {
     },
     "train": {"total_iter": 4, "manual_seed": 1, "G_optimizer_lr": 0.01, "checkpoint_print": 1},
 }
-ROWS = {f"datasets.{name}.{key}": v for name in ("train", "test") for key, v in (("dataroot", "images"), ("labels", "rows.csv"))}
+ROWS = {
+    f"datasets.{name}.{key}": v
+    for name in ("train", "test")
+    for key, v in (("dataroot", "images"), ("labels", "rows.csv"))
+}
 
 
 def make_project(folder):
@@ -77,6 +81,12 @@ def test_it_learns_what_a_network_without_the_phrase_cannot(trained):
     assert json.loads((trained.folder / "blind.json").read_text())["mean"]["acc_iou50"] <= 50
 
 
+def test_scoring_names_the_words_that_the_model_lacks(trained):
+    trained.write("new.csv", f'img_id,bbox,query\n0.png,"{LEFT}",the red box\n0.png,"{LEFT}",the crimson box\n')
+    text = trained.test(ROWS | {"datasets.test.labels": "new.csv"}).ok().text
+    assert "1 of 2 phrases have words the model lacks: crimson" in text
+
+
 def test_validation_pictures_show_both_boxes_and_the_phrase(trained):
     picture = read_image(trained.run() / "images" / "0" / "0_150.png")
     photo, caption = picture[:160], picture[160:]
@@ -107,7 +117,13 @@ def test_word_vectors_stay_fixed_and_bring_words_that_training_never_showed(proj
     assert "count as blanks: box" in project.train(changes).ok().text
     vectors.unlink()  # the weights hold all that is needed from here on
     project.train(changes | {"train.total_iter": 6}).ok()
-    assert project.load("6_G.pth")["embedding.weight"].tolist() == [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 1, 0], [0, 0, 1]]
+    assert project.load("6_G.pth")["embedding.weight"].tolist() == [
+        [0, 0, 0],
+        [1, 0, 0],
+        [0, 1, 0],
+        [0, 1, 0],
+        [0, 0, 1],
+    ]
     assert printed_box(locate(project, "the crimson")) == printed_box(locate(project, "the red"))
     assert project.scores(changes)["mean"]["iou"] == pytest.approx(project.metrics("test")[-1]["iou"])
 
@@ -115,12 +131,14 @@ def test_word_vectors_stay_fixed_and_bring_words_that_training_never_showed(proj
 def test_fine_tuning_keeps_each_word_with_its_vector(trained):
     changes = {"task": "tuned", "path.init_from": str(trained.models() / "150_G.pth"), "train.G_optimizer_lr": 0}
     assert "count as blanks: bottom, circle" in trained.train(changes).ok().text
-    assert torch.equal(trained.load("4_G.pth", "tuned")["embedding.weight"], trained.load("150_G.pth")["embedding.weight"])
+    assert torch.equal(
+        trained.load("4_G.pth", "tuned")["embedding.weight"], trained.load("150_G.pth")["embedding.weight"]
+    )
 
 
 def test_a_resume_is_exact_also_after_the_rate_fell_on_a_plateau(project):
     changes = {"train.G_scheduler_type": "plateau", "train.G_scheduler_patience": 0, "train.checkpoint_test": 1}
-    changes |= {"datasets.train.shift": 0.2, "train.E_decay": 0.5, "train.total_iter": 8}
+    changes |= {"datasets.train.shift": 0.2, "train.total_iter": 8}
     project.train(changes | {"task": "whole"}).ok()
     project.train(changes | {"train.total_iter": 5}).ok()
     project.train(changes).ok()
@@ -154,4 +172,6 @@ def test_recipes_pass_the_check(project, recipe, changes):
     sizes = {"dataloader_batch_size": 2, "dataloader_num_workers": 0}
     changes = changes | {f"datasets.{name}.{key}": value for name in ("train", "test") for key, value in sizes.items()}
     changes |= {"datasets.train.synthetic_scenes": 10}
-    assert "unknown key" not in project.train(changes, "--check", opt=ROOT / f"options/grounding/{recipe}.json").ok().text
+    assert (
+        "unknown key" not in project.train(changes, "--check", opt=ROOT / f"options/grounding/{recipe}.json").ok().text
+    )

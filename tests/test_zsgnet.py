@@ -21,7 +21,9 @@ def slim(**changes):
     return build_network(SLIM | changes, GROUNDERS).eval().requires_grad_(False)
 
 
-@pytest.mark.parametrize(("side", "levels", "sides"), [(300, [3, 8], [38, 19, 10, 5, 3, 1]), (600, [4, 7], [38, 19, 10, 5])])
+@pytest.mark.parametrize(
+    ("side", "levels", "sides"), [(300, [3, 8], [38, 19, 10, 5, 3, 1]), (600, [4, 7], [38, 19, 10, 5])]
+)
 def test_the_papers_levels(side, levels, sides):
     offsets, scores, anchors = slim(levels=levels)(torch.rand(2, 3, side, side), WORDS, LENGTHS)
     count = 9 * sum(cells**2 for cells in sides)
@@ -60,7 +62,9 @@ def test_a_box_returns_from_its_offsets_on_a_wide_image():
     box, anchors = from_pixels(pixels, size), level_anchors(2, 3, anchor_shapes([0.5, 2], [1]))
     torch.testing.assert_close(box, torch.tensor([[-0.8, -0.75, -0.2, 0]]))
     torch.testing.assert_close(to_pixels(decode(encode(box, anchors), anchors), size), pixels.expand(12, 4))
-    assert iou(torch.tensor([0.0, 0, 2, 2]), torch.tensor([[1.0, 1, 3, 3], [5, 5, 6, 6]])).tolist() == pytest.approx([1 / 7, 0])
+    assert iou(torch.tensor([0.0, 0, 2, 2]), torch.tensor([[1.0, 1, 3, 3], [5, 5, 6, 6]])).tolist() == pytest.approx(
+        [1 / 7, 0]
+    )
 
 
 ANCHORS = torch.tensor([[0, 0, 1, 1], [0, 0, 1, 0.8], [-1, -1, 0, 0]])
@@ -73,7 +77,7 @@ def losses(scores, **options):
 
 
 def test_the_losses_by_hand():
-    scores = torch.tensor(SCORES, requires_grad=True)
+    scores = torch.tensor(SCORES, dtype=torch.float64, requires_grad=True)
     found, cost, gradient = losses(scores, lamb_reg=3), 0, []
     for score, positive in zip(SCORES[0] + SCORES[1], [1, 1, 0, 0, 0, 1]):
         p = 1 / (1 + math.exp(-score))
@@ -119,8 +123,21 @@ def test_anchors_may_be_written_as_arithmetic(scales):
 
 @pytest.mark.parametrize(
     "scales",
-    ["[len('ab')]", "[9**9**9**9]", "[1/0]", "[1]*9", "[[1]]", "[True]", "[(-8)**0.5]", "[1e999]", "[0]", "[]", "[1,", [1] * 17]
-    + ["-" * 100_000 + "1"],
+    [
+        "[len('ab')]",
+        "[9**9**9**9]",
+        "[1/0]",
+        "[1]*9",
+        "[[1]]",
+        "[True]",
+        "[(-8)**0.5]",
+        "[1e999]",
+        "[0]",
+        "[]",
+        "[1,",
+        [1] * 17,
+        "-" * 100_000 + "1",
+    ],
     ids=lambda scales: str(scales)[:20],
 )
 def test_anything_else_is_refused(scales):

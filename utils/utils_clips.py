@@ -1,6 +1,7 @@
 """What training and prediction share: finding clips, by folder or by the rows of a CSV file, and how to sample them."""
 
 import os
+import unicodedata
 from bisect import bisect_left
 from collections.abc import Mapping
 from itertools import takewhile
@@ -46,21 +47,26 @@ class ClipFinder:
 
     def __init__(self, root: str) -> None:
         self.root = root
-        self._by_name = sorted((os.path.basename(clip), clip) for clip in list_clips(root))
+        self._by_name = sorted((_spelling(clip).name, clip) for clip in list_clips(root))
 
     def find(self, row: Row) -> str:
         """Raises ValueError unless exactly one clip fits, or one fits better than by a prefix."""
-        written = Path(row.cells.get(FOLDER, "").replace("\\", "/"), row.cells[NAME].replace("\\", "/"))
-        name, folder = written.name, Path(self.root, written.parent)
+        written = _spelling(*(row.cells.get(column, "").replace("\\", "/") for column in (FOLDER, NAME)))
+        name, folder = written.name, _spelling(self.root, str(written.parent))
         later = (self._by_name[at] for at in range(bisect_left(self._by_name, (name,)), len(self._by_name)))
         named = takewhile(lambda entry: entry[0].startswith(name), later)
-        clips = [clip for _, clip in named if folder in Path(clip).parents]
-        exact = [clip for clip in clips if name == os.path.basename(clip)]
-        exact = exact or [clip for clip in clips if name == Path(clip).stem]
+        clips = {clip: file for file, clip in named if folder in _spelling(clip).parents}
+        exact = [clip for clip, file in clips.items() if name == file]
+        exact = exact or [clip for clip, file in clips.items() if name == Path(file).stem]
         # clip1 may be the start of clip1-720p.mp4, but clip10.mp4 is another clip.
-        begun = [clip for clip in clips if not os.path.basename(clip)[len(name) - 1 :][:2].isdigit()]
+        begun = [clip for clip, file in clips.items() if not file[len(name) - 1 :][:2].isdigit()]
         if len(found := exact or begun) == 1:
             return found[0]
         if found:
             raise ValueError(f'"{name}" fits {len(found)} clips: {some(found, 3)}. Write more of the name.')
-        raise ValueError(f'there is no clip "{name}" in {folder}. Check the folder, or remove the row.')
+        raise ValueError(f'there is no clip "{written}" in {self.root}. Check the folder, or remove the row.')
+
+
+def _spelling(*parts: str) -> Path:
+    """A path for comparing: macOS may keep an accent apart from its letter, where a spreadsheet joins them."""
+    return Path(*(unicodedata.normalize("NFC", part) for part in parts))

@@ -91,7 +91,9 @@ def read_text(path: StrPath) -> str:
             continue
         if "\0" in text:
             line = text.count("\n", 0, text.index("\0")) + 1
-            raise InputError(f'{path}, line {line}: a null character, which text does not have. Save it as "CSV UTF-8".')
+            raise InputError(
+                f'{path}, line {line}: a null character, which text does not have. Save it as "CSV UTF-8".'
+            )
         if encoding == "cp1252":
             logger.warning(f"{path} is not UTF-8, so it is read as Windows-1252. If accents look wrong, save it anew.")
         return text.replace("\ufeff", "").rstrip("\x1a")
