@@ -15,16 +15,17 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 CALIBRATION_PHOTOS = 64
+TIMING_ROUNDS = 11
 
 
-def export(folder: Path, weights: str, kind: str, options: dict[str, Any]) -> Path:
+def export_int8(folder: Path, weights: str, options: dict[str, Any]) -> Path:
+    """The export itself prints size and speed, and with a test set the cost."""
     import main_export
 
-    opt, output = folder / "opt.json", folder / f"{kind}{main_export.ENDINGS[kind]}"
-    opt.write_text(json.dumps(options))
-    if status := main_export.main(
-        ["--opt", str(opt), "--model_path", weights, "--format", kind, "--output", str(output)]
-    ):
+    opt, output = folder / "opt.json", folder / "int8.onnx"
+    opt.write_text(json.dumps(options | {"export": {"timing_rounds": TIMING_ROUNDS}}))
+    flags = ["--opt", str(opt), "--model_path", weights, "--format", "int8", "--output", str(output)]
+    if status := main_export.main(flags):
         raise SystemExit(status)
     return output
 
@@ -32,35 +33,41 @@ def export(folder: Path, weights: str, kind: str, options: dict[str, Any]) -> Pa
 def dncnn(folder: Path, arguments: argparse.Namespace) -> None:
     datasets = {"train": {"dataroot_H": arguments.calibration}, "test": {"dataroot_H": arguments.test}}
     recipe = ROOT / "options" / "denoising" / "dncnn.json"
-    export(folder, arguments.weights, "int8", {"extends": str(recipe), "datasets": datasets})
+    export_int8(folder, arguments.weights, {"extends": str(recipe), "datasets": datasets})
 
 
 def resnet50(folder: Path, arguments: argparse.Namespace) -> None:
     """The photos need no labels: the first calibrate, and on the others int8's top class is compared with float's."""
     import shutil
 
+    import torch
     from huggingface_hub import hf_hub_download
 
+    from models.network_classifier import Classifier
     from utils.utils_imageio import read_image
     from utils.utils_onnx import OnnxNetwork
     from utils.utils_transforms import preparation_of, prepare
+    from utils.utils_weights import load_weights
 
     photos = sorted(Path(arguments.photos).glob("*.jpg"))
     if len(photos) <= CALIBRATION_PHOTOS:
         raise SystemExit(f"{arguments.photos} should hold more than {CALIBRATION_PHOTOS} .jpg files.")
-    (one_class := folder / "train" / "photo").mkdir(parents=True)
-    for photo in photos[:CALIBRATION_PHOTOS]:
-        shutil.copy(photo, one_class)
+    for index, photo in enumerate(photos[:CALIBRATION_PHOTOS]):
+        (any_class := folder / "train" / str(index % 2)).mkdir(parents=True, exist_ok=True)
+        shutil.copy(photo, any_class)
     options = {
         "model": "classify",
-        "datasets": {"train": {"dataset_type": "classes", "dataroot": str(one_class.parent)}},
+        "datasets": {"train": {"dataset_type": "classes", "dataroot": str(folder / "train")}},
         "netG": {"net_type": "classifier", "backbone": "resnet50", "num_classes": 1000},
     }
     weights = hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors")
-    exact, quantised = (OnnxNetwork(export(folder, weights, kind, options)) for kind in ("onnx", "int8"))
+    quantised, exact = OnnxNetwork(export_int8(folder, weights, options)), Classifier("resnet50").eval()
+    load_weights(exact, weights)
     images = (prepare(read_image(photo), preparation_of({}))[None] for photo in photos[CALIBRATION_PHOTOS:])
-    same = [bool(exact(image).argmax() == quantised(image).argmax()) for image in images]
-    print(f"Same top class as float on {sum(same)} of {len(same)} other photos ({100 * sum(same) / len(same):.1f}%).")
+    with torch.no_grad():
+        ranked = torch.cat([exact(image).topk(5).indices == quantised(image).argmax() for image in images])
+    print(f"Of {len(ranked)} other photos, int8's class is float's on {int(ranked[:, 0].sum())},", end=" ")
+    print(f"and among float's first five on {int(ranked.sum())}.")
 
 
 def main() -> None:

@@ -168,7 +168,10 @@ def require_same_backbone(network: nn.Module, path: StrPath) -> None:
     ours = getattr(network, "spec", {}).get("backbone")
     if not isinstance(ours, Mapping):
         return
-    options = (read_weights(path).description or {}).get("options") or {}
+    try:
+        options = (read_weights(path).description or {}).get("options") or {}
+    except InputError:  # loading comes next, with the user's own key, and says what is wrong
+        return
     theirs = (options.get("netG") or {}).get("backbone")
     for key in _UNSEEN_IN_SHAPES if isinstance(theirs, Mapping) else ():
         if key in ours and key in theirs and _effect(ours, key) != _effect(theirs, key):

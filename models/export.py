@@ -8,14 +8,16 @@ import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from models import export_calls, export_onnx
+from models import export_calls, export_int8, export_onnx
 from models.export_calls import Call, shape_of
 from models.model_base import ModelBase
 from models.select_model import load_Model
@@ -43,6 +45,8 @@ class ExportOptions(Options):
     """The relative difference from the source network above which an export fails. By default the format's own."""
     calibration_samples: PositiveInt = 64
     """Samples from which `int8` takes the range of each layer's output."""
+    timing_rounds: PositiveInt = 5
+    """How often `int8` and float ONNX are timed in turn."""
 
 
 @dataclass
@@ -50,28 +54,34 @@ class Export:
     """One trained task on its way into a file.
 
     Args:
+        kind: The format.
         test: The test set's batches, if there is one.
         calibration: Batches to calibrate on.
     """
 
     task: ModelBase
+    kind: str
     test: Batches | None = None
     calibration: Batches | None = None
 
     def __post_init__(self) -> None:
         self.options = ExportOptions.read(self.task.opt.get("export"), where="export")
-        self.network = bare(self.task.netG).eval()
+        self.whole = bare(self.task.netG).eval()
+        # A file of weights holds all of G, and a graph only what testing runs.
+        self.part = export_calls.tested_part(self.task) if self.kind in ("onnx", "int8") else ""
+        self.network = self._network_of(self.task)
         self.source = read_weights(self.task.opt["path"]["pretrained_netG"], self.task.opt_train.get("G_param_key"))
 
-    def write(self, kind: str, output: Path) -> None:
+    def write(self, output: Path) -> None:
         with tempfile.TemporaryDirectory() as folder:
             draft = Path(folder, output.name)
             try:
-                _FORMATS[kind](self, draft)
+                _FORMATS[self.kind](self, draft)
             except (InputError, RunError) as error:
-                name = getattr(self.network, "spec", {}).get("net_type") or type(self.network).__name__
+                name = getattr(self.whole, "spec", {}).get("net_type") or type(self.whole).__name__
                 cause = str(error).replace(str(draft), "the export").removesuffix(".")
-                raise type(error)(f'"{name}" cannot be exported as {kind}: {cause}. No file was written.') from error
+                message = f'"{name}" cannot be exported as {self.kind}: {cause}. No file was written.'
+                raise type(error)(message) from error
             with open(draft, "rb") as made, atomic_write(output) as file:
                 shutil.copyfileobj(made, file)
         print(f"Wrote {output} ({_megabytes(output)}).")
@@ -91,36 +101,44 @@ class Export:
         if self._call is not None:
             self._check_exact(draft)
             return
-        ours, theirs = self.network.state_dict(), bare(self._load(draft).netG).state_dict()
+        ours, theirs = self.network.state_dict(), self._network_of(self._load(draft)).state_dict()
         if not all(torch.equal(ours[key], theirs[key]) for key in ours):
             raise RunError("its tensors came back changed")
         print("Difference from the source: 0 in every tensor. There is no input on which to compare outputs.")
 
     def onnx(self, draft: Path) -> None:
+        export_onnx.require_exportable(self.network)
         self._trace(draft)
         self._check_exact(draft)
 
     def int8(self, draft: Path) -> None:
+        export_onnx.require_exportable(self.network)
         if self.calibration is None:
             raise InputError("calibration needs images like those it will see. Give --opt with datasets.train")
         calls = self._samples(self.calibration, self.options.calibration_samples)
         exact = draft.with_name(f"float_{draft.name}")
         self._trace(exact)
         self._check_exact(exact, "Float ONNX's difference", _FLOAT_TOLERANCE)
-        export_onnx.write_int8(draft, exact, calls, self._pictures)
+        export_int8.write_int8(draft, exact, calls, self._pictures)
         quantised = self._load(draft)
 
         calls = self._samples(self.test or self.calibration, 8)
-        pairs = [pair for call in calls for pair in zip(call.outputs(quantised.netG), call.outputs(self.network))]
+        pairs = [(call.outputs(quantised.netG)[0], call.outputs(self.network)[0]) for call in calls]
         tolerance = _INT8_TOLERANCE_FOR_PICTURES if self._pictures else _INT8_TOLERANCE
         _judge("Difference", *noise_and_spread(pairs), "RMS", self.options.tolerance or tolerance)
-        slow, fast = (export_onnx.cpu_seconds(path, calls[0]) for path in (exact, draft))
         print(f"Size: {_megabytes(exact)} as float ONNX, {_megabytes(draft)} as int8.")
-        print(
-            f"Speed on one thread at {shape_of(calls[0])}: {1000 * slow:.1f} ms as float ONNX, "
-            f"{1000 * fast:.1f} ms as int8, {slow / fast:.2f} times as fast."
-        )
+        self._print_speed(exact, draft, calls[0])
         self._print_cost(quantised)
+
+    def _print_speed(self, exact: Path, quantised: Path, call: Call) -> None:
+        slow, fast = 1000 * export_int8.cpu_seconds([exact, quantised], call, self.options.timing_rounds)
+        least, gain, most = np.percentile(slow / fast, (0, 50, 100))
+        print(
+            f"Speed on one thread at {shape_of(call)}: {np.median(slow):.1f} ms as float ONNX, {np.median(fast):.1f} "
+            f"ms as int8, {gain:.2f} times as fast ({least:.2f} to {most:.2f} over {len(slow)} rounds)."
+        )
+        if gain < 1:
+            logger.warning("On this CPU int8 is slower than float ONNX for this network.")
 
     def _print_cost(self, quantised: ModelBase) -> None:
         if self.test is None:
@@ -155,7 +173,8 @@ class Export:
         """Calls of one sample each, as the data has them but for the middle of a large picture."""
         calls: list[Call] = []
         for call in export_calls.recorded_calls(self.task, batches()):
-            calls += export_calls.split(call, _LARGEST_SIDE if self._pictures else None)
+            fitted = export_calls.fitted(call, self._trials[0][0], self._pictures)
+            calls += export_calls.split(fitted, _LARGEST_SIDE if self._pictures else None)
             if len(calls) >= count:
                 break
         if not calls:
@@ -163,11 +182,12 @@ class Export:
         return calls[:count]
 
     def _trace(self, path: Path) -> None:
-        export_onnx.require_onnx()
-        export_onnx.write_onnx(path, self.network, self._trials[0][0], self._pictures, self._description(self.network))
+        call, description = self._trials[0][0], self._description(self.whole)
+        export_onnx.write_onnx(path, self.network, call, self._pictures, description, self.part)
 
     def _check_exact(self, draft: Path, title: str = "Difference", tolerance: float | None = None) -> None:
-        exported, pairs = bare(self._load(draft).netG).eval(), []
+        loaded = self._load(draft)
+        exported, pairs = self._network_of(loaded), self._own_outputs(loaded)
         for call, expected in self._trials:
             try:
                 found = call.outputs(exported)
@@ -180,6 +200,20 @@ class Export:
         size = max(float(theirs.double().abs().max()) for _, theirs in pairs)
         print(f"Checked at {', '.join(dict.fromkeys(shape_of(call) for call, _ in self._trials))}.")
         _judge(title, float(difference), size, "at most", tolerance or self.options.tolerance or _FLOAT_TOLERANCE)
+
+    def _own_outputs(self, loaded: ModelBase) -> list[tuple[Tensor, Tensor]]:
+        """Each task's outputs on a call of its own making, for which it may have run G's backbone beforehand."""
+        if self.test is None or self._pictures or self.kind != "fused":
+            return []
+        outputs = [
+            call.outputs(self._network_of(task))
+            for task in (loaded, self.task)
+            for call in islice(export_calls.recorded_calls(task, self.test()), 1)
+        ]
+        return list(zip(*outputs))
+
+    def _network_of(self, task: ModelBase) -> nn.Module:
+        return bare(task.netG).eval().get_submodule(self.part)
 
     def _load(self, path: Path) -> ModelBase:
         opt = copy.deepcopy(self.task.opt)

@@ -18,8 +18,8 @@ from utils.utils_inference import run_padded
 from utils.utils_limits import limits_of
 from utils.utils_onnx import OnnxNetwork, tensors_of
 
-# Batch, height, width. Odd sizes need a network's padding, and round ones show padding where none is due.
-_SHAPES = ((2, 37, 45), (1, 64, 96), (3, 51, 33), (2, 96, 64))
+# Batch, a burst's frames, height, width. Odd sizes need padding, and round ones show padding where none is due.
+_SHAPES = ((2, 4, 37, 45), (1, 2, 64, 96), (3, 1, 51, 33), (2, 5, 96, 64))
 _PROBE_SIDE = 64
 
 logger = logging.getLogger("train")
@@ -72,6 +72,11 @@ class _Caught(BaseException):
     """Ends a test at G's door. No `except Exception` of a task's stops it."""
 
 
+def tested_part(task: ModelBase) -> str:
+    """The name of the module in G that testing runs, on G's own input. Empty for the whole of G."""
+    return getattr(task, "tested_part", "")
+
+
 def recorded_calls(task: ModelBase, batches: Iterable[Mapping[str, Any]]) -> Iterator[Call]:
     """For each batch, the arguments of the first pass through G when it is tested. G itself does not run.
 
@@ -81,9 +86,10 @@ def recorded_calls(task: ModelBase, batches: Iterable[Mapping[str, Any]]) -> Ite
     def catch(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         raise _Caught(Call(args, kwargs))
 
+    tested = bare(task.netG).get_submodule(tested_part(task))
     for batch in batches:
         try:
-            with bare(task.netG).register_forward_pre_hook(catch, with_kwargs=True), torch.no_grad():
+            with tested.register_forward_pre_hook(catch, with_kwargs=True), torch.no_grad():
                 task.feed_data(batch)
                 task.test()
         except _Caught as caught:
@@ -126,9 +132,9 @@ def gives_pictures(network: nn.Module, call: Call) -> bool:
 def trials(network: nn.Module, call: Call, free_size: bool) -> list[tuple[Call, list[Tensor]]]:
     """Calls of several shapes, each with the network's outputs. The first has more than one sample."""
     minimum, done = limits_of(network).minimum, []
-    for batch, *sides in _SHAPES:
+    for batch, frames, *sides in _SHAPES:
         size = [side + math.ceil(max(minimum - side, 0) / 32) * 32 for side in sides]
-        trial = varied(call, batch, size if free_size else None)
+        trial = varied(call, batch, size, frames) if free_size else varied(call, batch)
         if outputs := _outputs_or_none(network, trial):
             done.append((trial, outputs))
         else:
@@ -138,7 +144,7 @@ def trials(network: nn.Module, call: Call, free_size: bool) -> list[tuple[Call, 
     return sorted(done, key=lambda pair: len(pair[0].tensors[0]) == 1)
 
 
-def varied(call: Call, batch: int, size: Sequence[int] | None) -> Call:
+def varied(call: Call, batch: int, size: Sequence[int] | None = None, frames: int | None = None) -> Call:
     """`call` at another shape. Samples and pixels all differ, so that none can be mistaken for another."""
     random = torch.Generator().manual_seed(batch)
 
@@ -147,6 +153,8 @@ def varied(call: Call, batch: int, size: Sequence[int] | None) -> Call:
             return tensor
         spatial = call.is_spatial(tensor)
         tensor = (_middle(tensor, size) if size and spatial else tensor)[torch.arange(batch) % len(tensor)]
+        if frames and spatial and tensor.ndim == 5:
+            tensor = tensor[:, torch.arange(frames) % tensor.shape[1]]
         if not tensor.is_floating_point():
             return tensor
         gains = 1 - 0.3 * torch.rand(batch, *[1] * (tensor.ndim - 1), generator=random)
@@ -154,6 +162,17 @@ def varied(call: Call, batch: int, size: Sequence[int] | None) -> Call:
         return (tensor * gains + noise).to(tensor.dtype).contiguous()
 
     return call.with_tensors(map(vary, call.tensors))
+
+
+def fitted(call: Call, like: Call, free_size: bool) -> Call:
+    """A call on training data in the form of one in testing: an image's views as samples, at the size of the test."""
+    main, *others = call.tensors
+    wanted = like.tensors[0]
+    if main.ndim == wanted.ndim + 1 and not others:
+        main = main.flatten(0, 1)
+    if main.ndim == 4 and not free_size and main.shape[-2:] != wanted.shape[-2:]:
+        main = F.interpolate(main, wanted.shape[-2:], mode="bilinear")
+    return call.with_tensors([main, *others])
 
 
 def split(call: Call, longest: int | None) -> list[Call]:

@@ -29,7 +29,7 @@ class OnnxNetwork(nn.Module):
     def __init__(self, path: StrPath, like: nn.Module | None = None, threads: int | None = None) -> None:
         super().__init__()
         self.path = path
-        self.session = _session(path, threads or torch.get_num_threads())
+        self.session = open_session(path, threads)
         self.interface = (_description(self.session) or {}).get("interface") or {}
         self.limits = Limits(**self.interface["limits"]) if self.interface else limits_of(like)
 
@@ -43,6 +43,10 @@ class OnnxNetwork(nn.Module):
         if isinstance(keys, list):
             return dict(zip(keys, outputs))
         return tuple(outputs) if keys or len(outputs) > 1 else outputs[0]
+
+    def get_submodule(self, target: str) -> nn.Module:
+        """A file that holds only the part of a network that its task tests stands in for that part too."""
+        return self if target == self.interface.get("part", target) else super().get_submodule(target)
 
     def _check(self, tensors: Sequence[Tensor], constants: list[str]) -> None:
         wanted, given = [port.shape for port in self.session.get_inputs()], [list(t.shape) for t in tensors]
@@ -64,7 +68,7 @@ def is_onnx(path: StrPath | None) -> bool:
 
 def onnx_description(path: StrPath) -> dict[str, Any] | None:
     """What `main_export.py` said of the network. None for a foreign file."""
-    return _description(_session(path, threads=1, optimize=False))
+    return _description(open_session(path, threads=1, optimize=False))
 
 
 def constants_of(arguments: Sequence[Any]) -> list[str]:
@@ -79,13 +83,13 @@ def tensors_of(output: Any) -> list[Any]:
     return list(output) if isinstance(output, list | tuple) else [output]
 
 
-def _session(path: StrPath, threads: int, optimize: bool = True) -> Any:
+def open_session(path: StrPath, threads: int | None = None, optimize: bool = True) -> Any:
+    """With onnxruntime's own arithmetic, so that what is scored here is what others will get."""
     runtime = import_extra("onnxruntime", "onnx", "Running an ONNX file")
     if not os.path.isfile(path):
         raise InputError(f"Cannot read {path}: there is no such file.")
     options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
-    options.add_session_config_entry("session.x64quantprecision", "1")  # x86 without VNNI would overflow in int8
+    options.intra_op_num_threads, options.log_severity_level = threads or torch.get_num_threads(), 4
     if not optimize:
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
