@@ -14,6 +14,7 @@ from models.frozen import freeze
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 _CELLS = {"gru": nn.GRU, "lstm": nn.LSTM}
+_ONNX_OBSTACLE = "it reads features that the task computes from a video file, so its graph would lack the backbone"
 
 
 class MeanOverTime(nn.Module):
@@ -25,6 +26,8 @@ class MeanOverTime(nn.Module):
         hidden: Units of the hidden layer.
         dropout: The share of them that training drops.
     """
+
+    onnx_obstacle = _ONNX_OBSTACLE
 
     def __init__(
         self,
@@ -59,6 +62,8 @@ class Recurrent(nn.Module):
         bidirectional: Also read the clip backwards, and join the two final states.
         dropout: The share of the final state that training drops.
     """
+
+    onnx_obstacle = _ONNX_OBSTACLE
 
     def __init__(
         self,

@@ -40,6 +40,7 @@ class ZSGNet(nn.Module):
         use_img: False gives the head zeros for the image: the image-blind control.
     """
 
+    onnx_obstacle = "its LSTM reads packed phrases of any length, which torch cannot translate to ONNX"
     shapes: Tensor
 
     def __init__(
