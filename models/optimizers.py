@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeFloat
 from torch import nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
+from models.muon import Muon
 from models.schedules import ScheduleOptions
 from utils.utils_errors import InputError
 from utils.utils_files import StrPath, atomic_write
@@ -22,15 +23,16 @@ logger = logging.getLogger("train")
 
 
 class OptimizerOptions(Options):
-    type: Literal["adam", "adamw", "sgd", "lars"] = "adam"
+    type: Literal["adam", "adamw", "sgd", "lars", "muon"] = "adam"
     """The optimiser. `adam` adds the decay to the gradient; `adamw` applies it to the weights. `lars` is SGD with
-    each tensor's step scaled to its norm, for large batches; it spares biases and normalisation layers."""
+    each tensor's step scaled to its norm, for large batches; it spares biases and normalisation layers. `muon`
+    orthogonalises the momentum of wide weights and is `adamw` for the rest; short runs get much further with it."""
     lr: NonNegativeFloat = 1e-4
     """Base learning rate."""
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
     """Adam's decay of its two moments."""
     momentum: Fraction = 0.9
-    """The momentum of SGD and LARS."""
+    """The momentum of SGD, LARS and Muon."""
     nesterov: bool = False
     """SGD: use Nesterov's momentum."""
     wd: NonNegativeFloat = 0
@@ -74,6 +76,7 @@ _OPTIMIZERS: dict[str, Callable[[Groups, OptimizerOptions, bool | None], Optimiz
         groups, o.lr, o.momentum, weight_decay=o.wd, nesterov=o.nesterov and o.momentum > 0, fused=fused
     ),
     "lars": lambda groups, o, _: LARS(groups, o.lr, o.momentum, o.wd),
+    "muon": lambda groups, o, _: Muon(groups, o.lr, o.momentum, o.betas, o.wd),
 }
 
 
@@ -126,7 +129,7 @@ def set_optimizer_state(optimizer: Optimizer, saved: Any, source: str, *, keep_s
         raise InputError(f"{source} belongs to another network: its optimiser has another number of parameters.")
     groups = []
     for theirs, ours in zip(saved["param_groups"], optimizer.param_groups):
-        if any((key in theirs) != (key in ours) for key in ("betas", "trust")):
+        if any((key in theirs) != (key in ours) for key in ("betas", "momentum", "trust")):
             raise InputError(f"{source} is the state of another kind of optimiser than {type(optimizer).__name__}.")
         for key, parameter in zip(theirs["params"], ours["params"]):
             moments = [saved["state"].get(key, {}).get(name) for name in ("exp_avg", "momentum_buffer")]
