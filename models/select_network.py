@@ -79,6 +79,7 @@ NETWORKS = Registry(
         "rrdb": "models.network_rrdb:RRDB",
         "rrdbnet": "models.network_rrdbnet:RRDBNet",
         "imdn": "models.network_imdn:IMDN",
+        "compact": "models.network_compact:CompactSR",
         "drunet": "models.network_unet:UNetRes",
         "usrnet": "models.network_usrnet:USRNet",
         "swinir": "models.network_swinir:SwinIR",
