@@ -59,7 +59,8 @@ class Checkpoints:
 
     def newest_whole(self, journal: Journal | None) -> tuple[Checkpoint | None, dict[int, str]]:
         """The newest usable set, and by step what is wrong with each newer one. Changes nothing."""
-        sets, kair_step, faults = self.sets(), self.kair_step(journal), {}
+        sets, kair_step = self.sets(), self.kair_step(journal)
+        faults: dict[int, str] = {}
         for candidate, before in itertools.zip_longest(sets, sets[1:]):
             is_kairs = "state" not in candidate.files and candidate.step <= kair_step
             fault = _fault_of_kairs(candidate, before) if is_kairs else self._fault(candidate)

@@ -1,0 +1,116 @@
+"""Train and test a small model on data that needs no download. Everything is written under `demo/`."""
+
+import argparse
+import json
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import demo_data
+
+import kairkit
+import main_test
+import main_train
+from data.select_dataset import define_Dataset
+from utils.utils_evaluation import side_by_side
+from utils.utils_image import calculate_psnr, imresize, tensor2uint
+from utils.utils_imageio import read_image, write_image
+
+
+@dataclass(frozen=True)
+class Demo:
+    recipe: str
+    make_data: Callable[[Path], None] | None
+    """Writes the folders `train` and `test`. None: the dataset draws its own samples."""
+    changes: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def restores_photos(self) -> bool:
+        return self.make_data is demo_data.photos
+
+
+def steps(count: int) -> dict[str, int]:
+    every = {"train.checkpoint_test": count // 4, "train.checkpoint_save": count // 2}
+    return {"train.total_iter": count, "train.checkpoint_print": count // 20, **every}
+
+
+DEMOS = {
+    "denoising": Demo("denoising/small", demo_data.photos),
+    "sr": Demo("sr/small", demo_data.photos),
+    "gan": Demo("gan/small", demo_data.photos),
+    "classify": Demo("classify/small", demo_data.synthetic_shapes, steps(300)),
+    "moco": Demo("moco/small", demo_data.synthetic_shapes, steps(200)),
+    "simclr": Demo("simclr/small", demo_data.synthetic_shapes, steps(200)),
+    "burst": Demo("burst/small", demo_data.photo_tiles, {**steps(200), "path.backbone_init_from": None}),
+    "clips": Demo("clips/small_rnn", demo_data.synthetic_videos, steps(400)),
+    "grounding": Demo("grounding/small", None, steps(600)),
+}
+
+
+def run(script: Any, *words: object) -> None:
+    """What typing the command would do, without importing torch again."""
+    argv = [str(word) for word in words]
+    print(f"\n$ python {script.__name__}.py {shlex.join(argv)}\n", flush=True)
+    if status := script.main(argv):
+        sys.exit(status)
+
+
+def compare_with_input(run_folder: Path) -> None:
+    """Score the test set's inputs as its outputs were scored, and put both beside the original."""
+    opt = json.loads(max(run_folder.glob("options/*.json")).read_text(encoding="utf-8"))
+    test_set, scale = define_Dataset(opt["datasets"]["test"]), opt["scale"]
+    border, scores = scale if scale > 1 else 0, []
+    for index in reversed(range(len(test_set))):
+        sample = test_set[index]
+        before, original = tensor2uint(imresize(sample["L"], scale)), tensor2uint(sample["H"])
+        after = read_image(run_folder / "test" / f"{Path(sample['H_path']).stem}_E.png", opt["n_channels"])
+        after = after.reshape(original.shape)
+        scores.append([calculate_psnr(picture, original, border) for picture in (before, after)])
+    write_image(run_folder / "before_after.png", side_by_side({"L": before, "E": after, "H": original}, side=None))
+    start, end = map(fmean, zip(*scores))
+    print(f"\n{'Bicubic' if scale > 1 else 'Noisy'} {start:.2f} dB, restored {end:.2f} dB: {end - start:+.2f} dB.")
+    print(f"Before, after and the original: {run_folder / 'before_after.png'}")
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", nargs="?", default="denoising", choices=DEMOS)
+    parser.add_argument("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="change an option")
+    args = parser.parse_args(argv)
+    demo, run_folder = DEMOS[args.task], Path("demo", args.task)
+
+    changes = {"path.root": "demo", "task": args.task, **demo.changes}
+    if demo.make_data:
+        data = Path("demo", "data", demo.make_data.__name__)
+        if not (data / ".complete").exists():
+            demo.make_data(data)
+            (data / ".complete").touch()
+        key = "dataroot_H" if demo.restores_photos else "dataroot"
+        changes |= {f"datasets.{part}.{key}": (data / part).as_posix() for part in ("train", "test")}
+    assignments = [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in changes.items()]
+    recipe = kairkit.ROOT / "options" / f"{demo.recipe}.json"
+    flags = [
+        "--opt",
+        os.path.relpath(recipe) if Path.cwd() in recipe.parents else recipe,
+        "--set",
+        *assignments,
+        *args.set,
+    ]
+
+    run(main_train, *flags)
+    run(main_test, *flags, *(["--output", run_folder] if demo.restores_photos else []))
+    if demo.restores_photos:
+        compare_with_input(run_folder)
+    else:
+        print("\nThe data and its labels are synthetic." if args.task != "burst" else "\nThe noise is synthetic.")
+    print(f"Curves and pictures, for a browser: {run_folder / 'report.html'}")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
