@@ -2,7 +2,7 @@ PYTHON ?= python3
 TASK ?= denoising
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test lint reference
+.PHONY: demo test lint reference bench gpu-check
 
 demo: .venv/.demo
 	$(BIN)/python examples/demo.py $(TASK)
@@ -19,6 +19,16 @@ lint: .venv/.dev
 # options/schema.json and docs/options.md come from the options' declarations.
 reference: .venv/.dev
 	$(BIN)/python tools/write_reference.py
+
+bench: .venv/.dev
+	$(BIN)/python benchmarks/everything.py
+
+# Installs nothing, so that it needs no network. Without a .venv it uses $(PYTHON).
+gpu-check: GPU_PYTHON = $(if $(wildcard $(BIN)),$(BIN)/python,$(PYTHON))
+gpu-check:
+	$(GPU_PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'There is no GPU here.')"
+	$(GPU_PYTHON) -m pytest -m gpu -q
+	$(GPU_PYTHON) benchmarks/gpu.py
 
 .venv/.demo .venv/.dev: .venv/.%: pyproject.toml
 	test -d .venv || $(PYTHON) -m venv .venv

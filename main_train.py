@@ -48,7 +48,7 @@ def train(opt: dict[str, Any]) -> int:
             loader.steps(step + 1, run.last_step, pin_memory=model.device.type == "cuda") as batches,
             closing(Progress(step, run.last_step)) as progress,
         ):
-            batches = progress.timed(batches)
+            batches = progress.timed(model.stepper.prefetch(batches))
             while not (status := run.stop_status()) and not run.stalled() and (batch := next(batches, None)):
                 step += 1
                 model.train_step(batch, step)

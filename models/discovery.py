@@ -1,7 +1,7 @@
 """Finding a task's parts by looking at its attributes, at the time of use, since subclasses replace any hook."""
 
 import re
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from torch import nn
 from torch.optim import Optimizer
@@ -12,14 +12,15 @@ T = TypeVar("T")
 def find(task: object, kind: type[T]) -> dict[str, T]:
     """The attributes of this kind by name, and such members of lists and dicts as `name[key]`. Each counts once."""
     found: dict[int, tuple[str, T]] = {}
-    members: list[tuple[str, Any]] = list(vars(task).items())
+    members = []
     for name, value in vars(task).items():
-        if type(value) in (list, tuple, dict) and len(value) <= 64:  # longer ones hold data
-            items = value.items() if isinstance(value, dict) else enumerate(value)
-            members += [(f"{name}[{key}]", item) for key, item in items]
-    for name, value in members:
         if isinstance(value, kind):
             found.setdefault(id(value), (name, value))
+        elif type(value) in (list, tuple, dict) and 0 < len(value) <= 64:  # longer ones hold data
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            members += [(f"{name}[{key}]", item) for key, item in items if isinstance(item, kind)]
+    for name, item in members:
+        found.setdefault(id(item), (name, item))
     return dict(found.values())
 
 

@@ -1,8 +1,11 @@
 """E, the moving average of G's weights."""
 
+from collections import defaultdict
+from typing import Any
+
 import torch
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
 from utils.utils_schema import Options
 
@@ -20,15 +23,31 @@ class AverageOptions(Options):
 @torch.no_grad()
 def update_average(average: nn.Module, network: nn.Module, decay: float) -> None:
     """Move the parameters towards the network's, matched by name, and copy its buffers. A decay of 0 copies all."""
-    ours, theirs = dict(average.named_parameters()), dict(network.named_parameters())
-    targets: list[torch.Tensor] = [ours[name] for name in theirs]
-    sources: list[torch.Tensor] = list(theirs.values())
-    if targets and decay:
-        torch._foreach_lerp_(targets, sources, 1 - decay)
-        targets, sources = [], []
-    buffers = dict(average.named_buffers())
-    for name, buffer in network.named_buffers():
-        targets.append(buffers[name])
-        sources.append(buffer)
-    for target, source in zip(targets, sources):
-        target.copy_(source)
+    groups: dict[tuple[bool, torch.dtype], tuple[list[Tensor], list[Tensor]]] = defaultdict(lambda: ([], []))
+    for target, source in _matching_tensors(average, network):
+        # A GPU takes a list in one call only if it is all of one type.
+        targets, sources = groups[decay > 0 and isinstance(source, nn.Parameter), source.dtype]
+        targets.append(target)
+        sources.append(source)
+    for (moves, _), (targets, sources) in groups.items():
+        if moves:
+            torch._foreach_lerp_(targets, sources, 1 - decay)
+        else:
+            torch._foreach_copy_(targets, sources)
+
+
+def _matching_tensors(average: nn.Module, network: nn.Module) -> list[tuple[Tensor, Tensor]]:
+    """Each once, even if shared. `named_parameters` spells out every name, which is too slow for every step."""
+    pairs: dict[int, tuple[Tensor, Tensor]] = {}
+    layers: list[tuple[Any, nn.Module]] = [(average, network)]
+    seen = {id(network)}
+    for ours, theirs in layers:
+        for targets, sources in ((ours._parameters, theirs._parameters), (ours._buffers, theirs._buffers)):
+            for name, source in sources.items():
+                if source is not None:
+                    pairs[id(source)] = targets[name], source
+        for name, child in theirs._modules.items():
+            if child is not None and id(child) not in seen:
+                seen.add(id(child))
+                layers.append((ours._modules[name], child))
+    return list(pairs.values())

@@ -2,12 +2,13 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from models.transfers import read_numbers
 from utils.utils_dist import all_gather, largest
 from utils.utils_errors import RunError
 
@@ -23,6 +24,7 @@ class Guard:
         self.in_a_row = 0
         self.spoilt = False
         self._buffers: list[Tensor] = []
+        self._statistics: list[Tensor] = []
         self._before: list[Tensor] = []
         self._modules: list[nn.Module] = []
 
@@ -30,14 +32,24 @@ class Guard:
         self.spoilt = False
         self._modules = list(modules)
         self._buffers = changing_buffers(self._modules)
+        self._statistics = [buffer for buffer in self._buffers if buffer.is_floating_point()]
         self._before = [buffer.clone() for buffer in self._buffers]
 
     def passes(self, gradients: list[Tensor], losses: Iterable[Tensor] = ()) -> bool:
-        """Whether all is finite on every rank. One infinite input can spoil the statistics and nothing else."""
-        statistics = [buffer for buffer in self._buffers if buffer.is_floating_point()]
+        return self.judge(read_numbers(self.norms(gradients, losses)))
+
+    @torch.no_grad()
+    def norms(self, gradients: list[Tensor], losses: Iterable[Tensor] = ()) -> Sequence[Tensor]:
+        """What `judge` goes by, still on the device. A norm overflows from about 1e19 on: as good as infinite."""
         tensors = [*(gradient._values() if gradient.is_sparse else gradient for gradient in gradients), *losses]
-        finite = _all_finite(tensors + statistics)
-        if not finite and _all_finite(tensors):  # a mask may hold infinity from the start
+        tensors += self._statistics
+        return torch._foreach_norm(tensors) if tensors else []
+
+    def judge(self, norms: Sequence[float]) -> bool:
+        """Whether all is finite on every rank. One infinite input can spoil the statistics and nothing else."""
+        finite = math.isfinite(sum(norms))
+        if not finite and math.isfinite(sum(norms[: len(norms) - len(self._statistics)])):
+            # A mask may hold infinity from the start.
             finite = not any((~now.isfinite() & old.isfinite()).any() for now, old in zip(self._buffers, self._before))
         self.spoilt |= bool(largest(not finite))
         return not self.spoilt
@@ -52,7 +64,7 @@ class Guard:
             if buffer.shape == before.shape:
                 buffer.copy_(before)
         self.skipped += 1
-        bad = [name for name, value in log.items() if isinstance(value, float | Tensor) and not _all_finite([value])]
+        bad = [name for name, value in log.items() if isinstance(value, float | Tensor) and not _is_finite(value)]
         bad = list(dict.fromkeys(name for names in all_gather(bad) for name in names))
         if overflow_is_usual and not bad:
             return
@@ -68,16 +80,19 @@ class Guard:
 
 def changing_buffers(modules: Iterable[nn.Module]) -> list[Tensor]:
     """The buffers that a step may change: all but those that a layer lists in `constant_buffers`."""
-    buffers = {
-        id(buffer): buffer
-        for module in modules
-        for layer in module.modules()
-        for name, buffer in layer._buffers.items()
-        if buffer is not None and name not in getattr(layer, "constant_buffers", ())
-    }
+    buffers: dict[int, Tensor] = {}
+    seen: set[int] = set()
+    waiting: list[nn.Module | None] = list(modules)[::-1]
+    while waiting:  # `Module.modules` spells out each layer's name, which is too slow for every step
+        if (layer := waiting.pop()) is None or id(layer) in seen:
+            continue
+        seen.add(id(layer))
+        waiting += reversed(layer._modules.values())
+        for name, buffer in layer._buffers.items():
+            if buffer is not None and name not in getattr(layer, "constant_buffers", ()):
+                buffers[id(buffer)] = buffer
     return list(buffers.values())
 
 
-def _all_finite(values: list[Any]) -> bool:
-    # One norm over all costs one wait for the device. It overflows from about 1e19 on, which is as good as infinite.
-    return math.isfinite(nn.utils.get_total_norm([torch.as_tensor(value).detach() for value in values]))
+def _is_finite(value: float | Tensor) -> bool:
+    return bool(torch.as_tensor(value).isfinite().all())

@@ -201,7 +201,11 @@ class _WindowAttention(nn.Module):
             # An image's windows join the head axis: fused kernels take four axes, and the batch shares one mask.
             bias = (bias + mask[:, None].to(qkv.dtype)).flatten(0, 1)
             qkv = qkv.reshape(3, -1, bias.shape[0], tokens, dim // self.heads)
-        attended = F.scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], attn_mask=bias[None].contiguous())
+        queries, keys, values = qkv.unbind()
+        if self.training and windows.is_cpu:  # its fused kernel cannot train the bias, and torch's fallback is slow
+            attended = ((queries * (dim // self.heads) ** -0.5) @ keys.mT + bias).softmax(-1) @ values
+        else:
+            attended = F.scaled_dot_product_attention(queries, keys, values, attn_mask=bias[None].contiguous())
         # Kernels differ in the layout that they return, so a reshape traced as a view would break the ONNX export.
         attended = attended.unflatten(1, (-1, self.heads)).transpose(2, 3).clone(memory_format=torch.contiguous_format)
         return self.proj(attended.view(count, tokens, dim))

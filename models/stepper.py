@@ -15,6 +15,7 @@ from torch.optim import Optimizer
 
 from models.discovery import find, optimizers
 from models.guard import Guard, changing_buffers
+from models.transfers import copied_ahead, read_numbers
 from models.wrapper import Wrapper, to_channels_last
 from utils import utils_dist
 from utils.utils_device import devices_of_process, fastest_precision, prepare_gpu
@@ -33,11 +34,11 @@ logger = logging.getLogger("train")
 class StepOptions(Options):
     fast: bool = False
     """The best settings for the hardware: half precision where it is native, channels-last, fused optimisers, and on
-    a GPU TF32 and cuDNN's autotuning. The numbers then differ from KAIR's by rounding."""
+    a GPU TF32, cuDNN's autotuning and copies during the step. The numbers then differ from KAIR's by rounding."""
     precision: Literal["fp32", "bf16", "fp16"] | None = None
     """Of the networks' passes in training; `fp32` unless `fast`. Weights, losses and testing stay in float32."""
     compile: bool | Literal["reduce-overhead", "max-autotune"] = False
-    """Train through `torch.compile`. The named modes use CUDA graphs."""
+    """Train through `torch.compile`. The named modes use CUDA graphs, and need a task that returns its losses."""
     accumulation_steps: PositiveInt = 1
     """Cut each batch into this many micro-batches, to save memory. The batch and the step count stay the same."""
     max_skipped_steps: PositiveInt = 10
@@ -74,6 +75,27 @@ class Stepper:
         self._watched: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         if self.devices[0].type == "cuda":
             prepare_gpu(self.devices[0], fast=self.options.fast, deterministic=self.options.deterministic)
+        self._uses_graphs = isinstance(self.options.compile, str)
+        if self._uses_graphs and task.opt.get("is_train"):
+            self._require_one_pass()
+
+    def _require_one_pass(self) -> None:
+        """A CUDA graph's next replay overwrites its outputs and its gradients."""
+        if sum("optimize_parameters" in vars(kind) for kind in type(self.task).__mro__) > 1:
+            cause = f"{type(self.task).__name__} has its own optimize_parameters()"
+        elif self.options.accumulation_steps > 1:
+            cause = "train.accumulation_steps keeps gradients from one pass to the next"
+        else:
+            return
+        raise InputError(
+            f'train.compile: "{self.options.compile}" uses CUDA graphs, which cannot be used, as {cause}. '
+            "Set it to true, which compiles without them."
+        )
+
+    def prefetch(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """With `fast`, images reach the GPU ahead of their step. Otherwise `feed_data` gets them on the CPU."""
+        on_gpu = self.devices[0].type == "cuda"
+        return copied_ahead(batches, self.devices[0]) if on_gpu and self.options.fast else batches
 
     def wrap(self, network: nn.Module) -> Wrapper:
         on_gpu = self.devices[0].type == "cuda"
@@ -137,11 +159,13 @@ class Stepper:
     def log(self, values: Mapping[str, Tensor]) -> None:
         """Put single numbers into the task's log, as means over the step's micro-batches."""
         for name, value in values.items():
-            share = torch.as_tensor(value).detach() / self.parts
+            share = torch.as_tensor(value).detach().reshape(()) / self.parts
             self._log[name] = self._log[name] + share if name in self._log else share
 
     @contextmanager
     def _step(self, step: int, parts: int) -> Iterator[list[Wrapper]]:
+        if self._uses_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
         wrappers = list(find(self.task, Wrapper).values())
         for wrapper in wrappers:
             wrapper.connect()
@@ -169,8 +193,10 @@ class Stepper:
         for optimizer, _ in ready.values():
             self.scaler.unscale_(optimizer)
         gradients = [p.grad for _, parameters in ready.values() for p in parameters if p.grad is not None]
-        passed, self._judged = self.guard.passes(gradients, self._objectives), True
-        self.task.log_dict.update({name: float(value) for name, value in self._log.items()})
+        # The step's one wait for the device: what follows must not happen after a spoilt step.
+        numbers = read_numbers([*self._log.values(), *self.guard.norms(gradients, self._objectives)])
+        self.task.log_dict.update(zip(self._log, numbers))
+        passed, self._judged = self.guard.judge(numbers[len(self._log) :]), True
         self._updating = True
         try:
             for label, (optimizer, parameters) in ready.items() if passed else ():

@@ -97,8 +97,13 @@ def bare(network: nn.Module) -> nn.Module:
 
 def to_channels_last(network: nn.Module) -> None:
     """Convolutions then give their outputs in this layout too. `Module.to` would fail on 3-D convolutions."""
-    for layer in network.modules():
-        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) and isinstance(layer.weight, nn.Parameter):
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d)]
+    # In this layout, oneDNN's backward pass of a strided 1x1 convolution overruns its buffer if the input has fewer
+    # channels than a vector register has floats (torch 2.14).
+    if any(layer.kernel_size == (1, 1) and max(layer.stride) > 1 and layer.in_channels < 16 for layer in layers):
+        return
+    for layer in layers:
+        if isinstance(layer.weight, nn.Parameter):
             layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
 
 

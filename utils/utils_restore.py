@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from utils.utils_errors import InputError, RunError
 from utils.utils_files import StrPath, atomic_write
-from utils.utils_folders import list_images, suffix_of
+from utils.utils_folders import IMAGE_SUFFIXES, list_images, suffix_of
 from utils.utils_imageio import Picture, encode_image, read_picture
 
 logger = logging.getLogger("train")
@@ -79,6 +79,8 @@ def plan_results(source: Path, output: Path) -> dict[Path, Path]:
     paths = [Path(path) for path in list_images(source)]
     if output.exists() and not output.is_dir():
         raise InputError(f"The output {output} is a file. Name a folder for the results.")
+    if not output.exists() and suffix_of(output) in IMAGE_SUFFIXES:
+        raise InputError(f"--output names a folder for the results, not a file such as {output}.")
     if source.is_dir() and output.exists() and output.samefile(source):
         raise InputError(
             f"The output folder is the input folder, {source}, where results would mix with the originals. "
