@@ -36,6 +36,8 @@ class ZSGNet(nn.Module):
         scales: The anchors' sizes in cells, before `scale_factor`: a list, or arithmetic such as "[1, 2**(1/3)]".
         scale_factor: Multiplies `scales`.
         do_norm: Scale the features of image and phrase to unit length before joining them.
+        modulate: Also let the phrase scale each channel of the image's features. Not in the paper. From scratch, a slim
+            head that only sees the two side by side learns to ignore some words before it learns to match them.
         use_lang: False gives the head zeros for the phrase: the language-blind control.
         use_img: False gives the head zeros for the image: the image-blind control.
     """
@@ -57,6 +59,7 @@ class ZSGNet(nn.Module):
         scales: Factors = [1, 2 ** (1 / 3), 2 ** (2 / 3)],  # noqa: B006
         scale_factor: PositiveFloat = 4,
         do_norm: bool = False,
+        modulate: bool = False,
         use_lang: bool = True,
         use_img: bool = True,
     ) -> None:
@@ -66,6 +69,7 @@ class ZSGNet(nn.Module):
         self.pyramid = Pyramid(self.backbone.stage_channels, nc, *levels)
         self.embedding = nn.Embedding(1 + n_words, emb_dim, padding_idx=0).requires_grad_(not fixed_words)
         self.lstm = _lstm(emb_dim, lstm_dim)
+        self.gains = _gains(2 * lstm_dim, nc) if modulate else None
         shapes = anchor_shapes(work_out(ratios), [scale_factor * scale for scale in work_out(scales)])
         self.register_buffer("shapes", shapes, persistent=False)
         self.head = _head(nc + 2 * lstm_dim + 2, nc, nb, len(shapes))
@@ -76,11 +80,13 @@ class ZSGNet(nn.Module):
         `words` is N x L, with 0 for padding and for unknown words, and `lengths` counts each phrase's words.
         """
         phrase = self._weigh(self.read(words, lengths), self.use_lang)[:, :, None, None]
+        gains = None if self.gains is None else self.gains(phrase)
         outputs, anchors = [], []
         for level in self.pyramid(self.backbone.stages(images)):
             count, _, height, width = level.shape
             centres = cell_centres(height, width, level.device).permute(2, 0, 1)
-            parts = self._weigh(level, self.use_img), phrase, centres
+            seen = self._weigh(level, self.use_img)
+            parts = seen if gains is None else seen * gains, phrase, centres
             joined = torch.cat([part.to(level.dtype).expand(count, -1, height, width) for part in parts], dim=1)
             outputs.append(self.head(joined).permute(0, 2, 3, 1).reshape(count, -1, 5))
             anchors.append(level_anchors(height, width, self.shapes))
@@ -133,6 +139,14 @@ def _lstm(emb_dim: int, lstm_dim: int) -> nn.LSTM:
     for name in ("bias_hh_l0", "bias_hh_l0_reverse"):
         nn.init.constant_(lstm.get_parameter(name)[lstm_dim : 2 * lstm_dim], _FORGET_BIAS)
     return lstm
+
+
+def _gains(in_nc: int, nc: int) -> nn.Conv2d:
+    """They begin around 1, and differ from phrase to phrase by about half of that."""
+    layer = nn.Conv2d(in_nc, nc, 1)
+    nn.init.normal_(layer.weight, std=4 / in_nc**0.5)
+    layer.bias = nn.Parameter(torch.ones(nc))
+    return layer
 
 
 def _head(in_nc: int, nc: int, nb: int, anchors: int) -> nn.Sequential:

@@ -108,9 +108,21 @@ def test_padding_changes_no_phrase_and_each_direction_reads_all_of_it():
         assert (network.read(torch.tensor([other]), LENGTHS[1:])[0] != phrase).all()
 
 
+def test_the_phrase_may_scale_the_images_channels():
+    network, seen = slim(modulate=True, levels=[5, 5]), []
+    network.head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][:, :4]))
+    images = torch.rand(2, 3, 64, 64)
+    network(images, WORDS, LENGTHS)
+    gains = network.read(WORDS, LENGTHS) @ network.gains.weight.flatten(1).T + 1
+    (level,) = network.pyramid(network.backbone.stages(images))
+    torch.testing.assert_close(seen[0], level * gains[:, :, None, None])
+    assert not any(key.startswith("gains") for key in slim().state_dict())
+
+
+@pytest.mark.parametrize("modulate", [False, True])
 @pytest.mark.parametrize("options", [{}, {"use_lang": False}, {"use_img": False}, {"do_norm": True}])
-def test_a_blind_network_ignores_just_that_input(options):
-    network, images = slim(**options), torch.rand(2, 3, 32, 32)
+def test_a_blind_network_ignores_just_that_input(options, modulate):
+    network, images = slim(**options, modulate=modulate), torch.rand(2, 3, 32, 32)
     scores = network(images, WORDS, LENGTHS)[1]
     assert torch.equal(network(images, WORDS.flip(0), LENGTHS.flip(0))[1], scores) == ("use_lang" in options)
     assert torch.equal(network(1 - images, WORDS, LENGTHS)[1], scores) == ("use_img" in options)
