@@ -33,9 +33,11 @@ logger = logging.getLogger("train")
 
 
 def export(opt: dict[str, Any], kind: str, output: Path) -> int:
+    from data.training_meta import training_meta
     from models.export import Export
     from models.select_model import load_Model
 
+    opt["meta"] = opt["meta"] or training_meta(opt)
     test_name = next((name for name, block in opt["datasets"].items() if block["phase"] != "train"), None)
     train = open_dataset(opt, "train") if kind == "int8" else None
     test = open_dataset(opt, test_name)

@@ -29,7 +29,7 @@ logger = logging.getLogger("train")
 
 def train(opt: dict[str, Any]) -> int:
     """The one loop for every task. Every rank runs it, and it returns the exit status."""
-    from utils.utils_device import keep_freed_memory
+    from utils.utils_memory import keep_freed_memory
     from utils.utils_progress import Progress
     from utils.utils_run import Run
     from utils.utils_validation import Validation

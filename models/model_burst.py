@@ -142,9 +142,9 @@ class ModelBurst(ModelBase):
         scores = score_visuals({"E": self.E[0], "H": H}, self.opt)
         return {**scores, "noisy_psnr": fmean(map(psnr, L[0])), "mean_psnr": psnr(L[0].mean(0))}
 
-    def example_input(self) -> tuple[Tensor, ...]:
+    def example_input(self) -> dict[str, Tensor]:
         frames = (self.opt.get("meta") or {}).get("frames") or 2
-        return (torch.rand(1, frames, 3, 32, 32, generator=torch.Generator().manual_seed(0)).to(self.device),)
+        return {"L": torch.rand(1, frames, 3, 32, 32, generator=torch.Generator().manual_seed(0))}
 
     def describe_protocol(self) -> str:
         return f"{super().describe_protocol()}; noisy_psnr is a single frame's, and mean_psnr that of the frames' mean"

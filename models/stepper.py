@@ -16,7 +16,7 @@ from torch.optim import Optimizer
 from models.discovery import find, optimizers
 from models.guard import Guard, changing_buffers
 from models.transfers import copied_ahead, read_numbers
-from models.wrapper import Wrapper, to_channels_last
+from models.wrapper import Wrapper, gains_from_channels_last, to_channels_last
 from utils import utils_dist
 from utils.utils_device import devices_of_process, fastest_precision, prepare_gpu
 from utils.utils_errors import InputError
@@ -104,7 +104,7 @@ class Stepper:
                 network = nn.SyncBatchNorm.convert_sync_batchnorm(network)
             else:
                 logger.warning("sync_batchnorm needs GPUs. Here each rank takes statistics over its own samples.")
-        if self.options.fast:
+        if self.options.fast and gains_from_channels_last(network, self.devices[0]):
             to_channels_last(network)
         return Wrapper(
             network,

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from utils.utils_dist import get_world_size
+from utils.utils_limits import limits_of
 
 
 class Wrapper(nn.DataParallel):
@@ -93,6 +94,13 @@ def bare(network: nn.Module) -> nn.Module:
     while isinstance(network, nn.DataParallel | DistributedDataParallel):
         network = network.module
     return network
+
+
+def gains_from_channels_last(network: nn.Module, device: torch.device) -> bool:
+    """With AVX2 alone, the weight gradients of a wide image-to-image network lose more than the rest gains."""
+    if device.type != "cpu" or torch.backends.cpu.get_cpu_capability() != "AVX2" or not limits_of(network).in_channels:
+        return True
+    return next((layer.out_channels for layer in network.modules() if isinstance(layer, nn.Conv2d)), 0) < 64
 
 
 def to_channels_last(network: nn.Module) -> None:

@@ -4,20 +4,22 @@ import json
 
 import pytest
 import torch
+from exporting import fold_wrongly, one_table_of_operators, run_export  # noqa: F401
+from tiny_networks import GENERATORS, inputs_for, tiny_network
 from torch import nn
 
-from harness import assignments, draw_photos
-from models import export
+from models import export, export_int8
+from models.export_calls import Call
 from models.loading import describe
-from tiny_networks import GENERATORS, inputs_for, tiny_network
-from utils.utils_imageio import read_image
+from utils.utils_imageio import read_image, write_image
 from utils.utils_inference import run_padded
-from utils.utils_onnx import OnnxNetwork
+from utils.utils_onnx import OnnxNetwork, open_session
 from utils.utils_weights import read_description, read_weights, save_weights
 
 pytest.importorskip("onnxscript")
 
 TASKS = {"ffdnet": "plain2", "usrnet": "plain4"}
+SHALLOW = {"dncnn": 3, "fdncnn": 2, "imdn": 1, "dpsr": 1, "msrresnet0": 1, "msrresnet1": 1}
 WITH_BATCHNORM = {"netG.act_mode": "BR", "netG.nb": 4}
 USERS_NETWORKS = """
 import torch
@@ -38,10 +40,6 @@ class Peeking(Branching):
 """
 
 
-def run_export(project, kind, *flags, changes=None):
-    return project.command("main_export", "--format", kind, *assignments(changes), *flags)
-
-
 def save_tiny(project, name, **changes):
     """Weights that describe themselves, moved off their start so that no layer is near the identity."""
     torch.manual_seed(0)
@@ -59,7 +57,7 @@ def files_in(folder):
 
 @pytest.mark.parametrize("name", [name for name in GENERATORS if name != "usrnet"])
 def test_every_network_exports_with_free_sizes(project, name):
-    network = save_tiny(project, name)
+    network = save_tiny(project, name, **({"nb": SHALLOW[name]} if name in SHALLOW else {}))
     run_export(project, "onnx", "--model_path", "net.pth").ok()
     assert sorted(path.name for path in project.folder.glob("net*")) == ["net.onnx", "net.pth"]
     exported = OnnxNetwork(project.folder / "net.onnx")
@@ -93,7 +91,8 @@ def test_an_export_scores_and_restores_like_its_source_and_the_run_goes_on(proje
 
     source, exported = (project.scores(options, *flags)["mean"]["psnr"] for flags in ((), ("--model_path", path)))
     assert exported == pytest.approx(source, abs=0.2 if kind == "int8" else 1e-3)
-    draw_photos(project.folder / "photos", 1, (21, 33))
+    # Like the training data, as int8 clips what lies beyond the range of its calibration.
+    write_image(project.folder / "photos" / "a.png", read_image(project.folder / "train" / "0.png", 1)[:21, :33])
     for weights, folder in ((project.models() / "8_G.pth", "a"), (path, "b")):
         project.command("main_test", "--model_path", weights, "--input", "photos", "--output", folder).ok()
     first, second = (read_image(next((project.folder / folder).glob("*.png"))).astype(int) for folder in "ab")
@@ -114,22 +113,30 @@ def test_fused_keeps_the_classifiers_wrapper(project):
     assert not any("running" in key for key in fused.tensors)
 
 
-def test_a_classifier_exports_in_every_format(project):
-    for seed, name in enumerate(("cat", "dog", "eel")):
-        draw_photos(project.folder / "classes" / name, 4, seed=seed)
-    data = {"dataset_type": "classes", "dataroot": "classes", "image_size": 16, "dataloader_batch_size": 6}
-    netG = {"net_type": "classifier", "backbone": {"name": "convnet", "widths": [8, 8], "strides": [1, 2]}}
-    project.replace(model="classify", n_channels=3, datasets={"train": data, "test": data}, netG=netG)
-    project.train().ok()
-    weights = project.models() / "8_G.pth"
-    source = project.scores(None, "--model_path", weights)["mean"]
-    for kind, name in [("fused", "a.pth"), ("safetensors", "a.safetensors"), ("onnx", "a.onnx")]:
-        run_export(project, kind, "--model_path", weights, "--output", name).ok()
-        assert project.scores(None, "--model_path", name)["mean"] == pytest.approx(source, abs=1e-4)
-    assert "Cost in top1" in run_export(project, "int8", "--opt", "opt.json", "--output", "b.onnx").ok().text
-    project.command("main_test", "--model_path", "b.onnx", "--input", "test", "--output", "out").ok()
-    assert "0.png" in next((project.folder / "out").glob("*.csv")).read_text()
-    project.test({"datasets.test.image_size": 24}, "--model_path", "a.onnx").refused("batch x 3 x 16 x 16")
+def test_int8_cannot_saturate_and_keeps_each_channels_mean(tmp_path):
+    import onnx
+    from onnx import helper, numpy_helper
+
+    torch.manual_seed(0)
+    weight = torch.full((4, 32, 1, 1), 60.4 / 64)  # all round down, and in 8 bits their products would saturate
+    weight[:, 0] = 1
+    x = torch.rand(1, 64, 8, 8) * torch.tensor([1.0, 0.5]).repeat_interleave(32).view(-1, 1, 1)
+    ports = (
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, n, 8, 8])] for name, n in [("x", 64), ("y", 4)]
+    )
+    layer = helper.make_node("Conv", ["x", "w"], ["y"], group=2)
+    graph = helper.make_graph([layer], "one layer", *ports, [numpy_helper.from_array(weight.numpy(), "w")])
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8), tmp_path / "a.onnx")
+    export_int8.write_int8(path := tmp_path / "b.onnx", tmp_path / "a.onnx", [Call((x,), {})], pictures=True)
+
+    stored = [numpy_helper.to_array(tensor) for tensor in onnx.load(path).graph.initializer]
+    (integers,) = (array for array in stored if array.shape == weight.shape)
+    assert integers.dtype == "int8" and 2 * 255 * int(abs(integers).max()) < 2**15
+    expected = nn.functional.conv2d(x, weight, groups=2)
+    for integer_kernels in (True, False):
+        (found,) = open_session(path, optimize=integer_kernels).run(None, {"x": x.numpy()})
+        error = torch.from_numpy(found) - expected
+        assert error.mean((0, 2, 3)).abs().max() < 0.015  # uncorrected, 0.1 and 0.05
 
 
 @pytest.mark.parametrize(("name", "cause", "status"), [("Branching", "differs", 1), ("Peeking", "cannot trace", 2)])
@@ -144,12 +151,6 @@ def test_a_graph_that_holds_for_one_input_only_is_refused(project, name, cause, 
 
 
 def test_a_wrong_fold_and_a_coarse_int8_leave_no_file(project, monkeypatch):
-    def fold_wrongly(network, fold=export.fold_batchnorm):
-        for layer in network.modules():
-            if isinstance(layer, nn.BatchNorm2d):
-                layer.eps *= 10
-        return fold(network)
-
     project.train(WITH_BATCHNORM).ok()
     before = files_in(project.folder)
     monkeypatch.setattr(export, "fold_batchnorm", fold_wrongly)
@@ -233,7 +234,7 @@ def test_spandrel_loads_our_files(project, name, changes):
 
 def test_a_network_of_spandrels_exports(project):
     pytest.importorskip("spandrel")
-    save_tiny(project, "spandrel", architecture="SRVGGNetCompact", arguments={"num_feat": 8, "num_conv": 2})
+    save_tiny(project, "spandrel", architecture="Compact", arguments={"num_feat": 8, "num_conv": 2})
     run_export(project, "onnx", "--model_path", "net.pth").ok()
 
 

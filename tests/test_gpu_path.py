@@ -155,6 +155,13 @@ def test_channels_last_spares_a_network_that_would_crash_in_it(channels, moves):
     assert network[0].weight.is_contiguous(memory_format=torch.channels_last) == moves
 
 
+@pytest.mark.parametrize(("vectors", "width", "moves"), [("AVX2", 64, False), ("AVX2", 32, True), ("AVX512", 64, True)])
+def test_fast_leaves_a_wide_network_in_the_layout_that_avx2_prefers(monkeypatch, vectors, width, moves):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
+    weight = tiny_model({"fast": True}, netG={"nc": width}).netG.module.model[-1].weight
+    assert weight.is_contiguous(memory_format=torch.channels_last) == moves
+
+
 def test_the_gpu_benchmark_can_be_rehearsed():
     command = [ROOT / "benchmarks" / "gpu.py", "--rehearse", "--only", "DnCNN", "--compile", "--rounds", "1"]
     done = subprocess.run([sys.executable, *command], capture_output=True, text=True)

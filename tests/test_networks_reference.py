@@ -9,7 +9,8 @@ import torch
 
 from models.select_network import DISCRIMINATORS, NETWORKS, define_D, define_G
 
-NAMES = [name for name in (*NETWORKS.entries, *DISCRIMINATORS.entries) if name != "spandrel"]
+NOT_KAIRS = ("spandrel", "compact")
+NAMES = [name for name in (*NETWORKS.entries, *DISCRIMINATORS.entries) if name not in NOT_KAIRS]
 
 
 def cases_of(reference, net_type):

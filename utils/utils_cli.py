@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 
 from utils.utils_errors import InputError, RunError
+from utils.utils_memory import use_huge_pages
 
 # Failures from deep inside torch, recognised by their text, and the option that mends each.
 _KNOWN_FAILURES = {
@@ -57,6 +58,7 @@ def exit_status(command: Callable[[], int]) -> int:
     """Run a command. A failure with a known cause becomes one message; anything else keeps its traceback."""
     from utils.utils_logger import log_to_terminal
 
+    use_huge_pages()
     rank = int(os.environ.get("RANK") or 0)
     try:
         with log_to_terminal(quiet=rank > 0):

@@ -1,10 +1,8 @@
 """Which devices a process uses."""
 
-import ctypes
 import functools
 import logging
 import os
-import platform
 from collections.abc import Sequence
 
 import torch
@@ -69,15 +67,6 @@ def fastest_precision(device: torch.device) -> str:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
-
-
-def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system, and every step would fault the same activations in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**31 - 1)
-        libc.mallopt(mmap_max, 0)
 
 
 def usable_cores() -> int:

@@ -1,0 +1,20 @@
+"""What the option file says of the training data, for foreign weights, which do not say it themselves."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from data.select_dataset import DATASETS
+from utils.utils_errors import InputError
+
+
+def training_meta(opt: Mapping[str, Any]) -> dict[str, Any]:
+    """Empty unless it is a built-in dataset with `meta_of(block)`, which must work without the training files."""
+    block = opt["datasets"].get("train") or {}
+    name = str(block.get("dataset_type")).lower()
+    if name not in DATASETS.entries:  # a user's training code need not be at hand in a test
+        return {}
+    meta_of = getattr(DATASETS.resolve(name), "meta_of", None)
+    try:
+        return meta_of(block) if meta_of else {}
+    except InputError as error:
+        raise InputError(f"{opt['opt_path']}: datasets.train: {error}") from error
