@@ -44,7 +44,7 @@ def export(opt: dict[str, Any], kind: str, output: Path) -> int:
     task = load_Model(opt)
     if kind == "int8" and test and not train:
         logger.warning("Without a training set, int8 is calibrated on the test set. Its cost there may flatter it.")
-    test_batches = partial(test.rounds, task.test_batch_size) if test else None
+    test_batches = (lambda: filter(None, test.rounds(task.test_batch_size))) if test else None
     Export(task, kind, test_batches, partial(spread_over, train) if train else test_batches).write(output)
     return 0
 

@@ -79,7 +79,7 @@ class DatasetGrounding(FileDataset):
         super().__init__(opt)
         trained_on = opt.get("meta") or {}
         size = self.options.resize_img or trained_on.get("resize_img") or 300
-        self.size: Size = (size, size) if isinstance(size, int) else tuple(size)
+        self.size: Size = (size, size) if isinstance(size, int) else (size[0], size[1])
         self.entries: list[_Entry] = []
         self._turns: dict[str, tuple[bool, int, int]] = {}
         if self.options.labels:

@@ -87,7 +87,7 @@ class DatasetViews(FileDataset):
     def view(self, image: np.ndarray) -> np.ndarray:
         """One random view in 8 bits, where OpenCV is fastest."""
         options = self.options
-        window = distortions.random_window(*image.shape[:2], options.crop_area)
+        window = distortions.random_window(image.shape[0], image.shape[1], options.crop_area)
         view = distortions.resize(window.cut(image), options.image_size, cubic=options.interpolation == "bicubic")
         if view.dtype != np.uint8:
             view = cv2.convertScaleAbs(view, alpha=255 / np.iinfo(view.dtype).max)

@@ -173,7 +173,9 @@ def require_same_backbone(network: nn.Module, path: StrPath) -> None:
     except InputError:  # loading comes next, with the user's own key, and says what is wrong
         return
     theirs = (options.get("netG") or {}).get("backbone")
-    for key in _UNSEEN_IN_SHAPES if isinstance(theirs, Mapping) else ():
+    if not isinstance(theirs, Mapping):
+        return
+    for key in _UNSEEN_IN_SHAPES:
         if key in ours and key in theirs and _effect(ours, key) != _effect(theirs, key):
             raise InputError(
                 f"{path} was trained with netG.backbone.{key} {json.dumps(theirs[key])}, but the options say "

@@ -53,7 +53,8 @@ def write_onnx(
 
     `part` is the name of `network` within the described one, if it is not the whole.
     """
-    graph, interface = _Graph(network, call).eval(), _interface(network, call) | {"part": part}
+    graph = _Graph(network, call).eval()
+    interface: dict[str, Any] = {**_interface(network, call), "part": part}
     count = interface["outputs"] or 1
     names = count if isinstance(count, list) else ["output", *(f"output_{index}" for index in range(1, count))]
     axes = [_free_axes(call, tensor, free_size) for tensor in call.tensors]

@@ -82,7 +82,7 @@ def changing_buffers(modules: Iterable[nn.Module]) -> list[Tensor]:
     """The buffers that a step may change: all but those that a layer lists in `constant_buffers`."""
     buffers: dict[int, Tensor] = {}
     seen: set[int] = set()
-    waiting: list[nn.Module | None] = list(modules)[::-1]
+    waiting: list[nn.Module | None] = [*reversed(list(modules))]
     while waiting:  # `Module.modules` spells out each layer's name, which is too slow for every step
         if (layer := waiting.pop()) is None or id(layer) in seen:
             continue

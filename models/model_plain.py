@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -34,7 +34,7 @@ class ModelPlain(ModelBase):
         Block(("train",), RegularizerOptions, "G_regularizer_"),
         Block(("test",), TestOptions),
     )
-    trained = ("G",)
+    trained: ClassVar[tuple[str, ...]] = ("G",)
 
     L: Tensor
     H: Tensor
@@ -49,7 +49,7 @@ class ModelPlain(ModelBase):
 
     def define_loss(self) -> None:
         lossfn, self.G_lossfn_weight = define_loss(self.opt_train)
-        self.G_lossfn: Callable[[Tensor, Tensor], Tensor] = lossfn.to(self.device)
+        self.G_lossfn: Any = lossfn.to(self.device)  # any callable; a GAN may have None
 
     def feed_data(self, data: Mapping[str, Any], need_H: bool = True) -> None:
         super().feed_data({key: value for key, value in data.items() if need_H or key != "H"})

@@ -67,7 +67,7 @@ def extra_planes(task: ModelBase) -> Tensor:
     count = (limits_of(bare(task.netG)).in_channels or image_channels(task)) - image_channels(task)
     if count not in (0, 1, _CODE_LENGTH, _CODE_LENGTH + 1):
         raise InputError(f"netG takes {count} planes besides the image, and photos do not say what they hold.")
-    values = []
+    values: list[float] = []
     if count >= _CODE_LENGTH:
         values += (task.opt.get("meta") or {}).get("kernel_code") or _published_code()
     if count % _CODE_LENGTH:

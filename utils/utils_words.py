@@ -51,7 +51,7 @@ def _vector(values: list[str], size: int, where: str) -> np.ndarray:
     try:
         vector = np.array(values, dtype=np.float32)
     except ValueError:
-        vector = np.empty(0)
+        vector = np.empty(0, np.float32)
     if len(vector) != size or not size or not np.isfinite(vector).all():
         raise InputError(f"{where}: a word should be followed by {size or 'its'} finite numbers, as in GloVe's files.")
     return vector
