@@ -52,6 +52,7 @@ def export(opt: dict[str, Any], kind: str, output: Path) -> int:
 def open_dataset(opt: dict[str, Any], name: str | None) -> TestLoader | None:
     """None if there is no such data here: an export often happens far from where the run was trained."""
     from data.loader import TestLoader, build_dataset
+    from data.training_meta import complete_meta
 
     if name is None or name not in opt["datasets"]:
         return None
@@ -60,7 +61,7 @@ def open_dataset(opt: dict[str, Any], name: str | None) -> TestLoader | None:
     except InputError as error:
         logger.warning(f"{error} Going on without it.")
         return None
-    opt["meta"] = opt["meta"] or getattr(dataset, "meta", None) or {}  # foreign weights bring none
+    complete_meta(opt, dataset)
     return TestLoader(dataset, {**opt["datasets"][name], "dataloader_num_workers": 0})
 
 

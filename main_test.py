@@ -26,6 +26,7 @@ logger = logging.getLogger("train")
 
 def score(opt: dict[str, Any], output: str | None, json_path: str | None) -> int:
     from data.loader import testing_sets
+    from data.training_meta import complete_meta
     from models.select_model import load_Model
     from utils.utils_evaluation import evaluate
     from utils.utils_files import atomic_write
@@ -36,8 +37,7 @@ def score(opt: dict[str, Any], output: str | None, json_path: str | None) -> int
     loaders = testing_sets(opt)
     if not loaders:
         raise InputError(f"{opt['opt_path']}: there is no datasets.test to score. For your own files, give --input.")
-    if not opt["meta"]:  # foreign weights do not say what they were trained on
-        opt["meta"] = getattr(next(iter(loaders.values())).dataset, "meta", None) or {}
+    complete_meta(opt, next(iter(loaders.values())).dataset)
     model = load_Model(opt)
 
     def keep(test_set: str, sample: str, visuals: Mapping[str, Any]) -> None:
@@ -79,11 +79,13 @@ def start(args: argparse.Namespace) -> int:
         raise InputError("--json holds scores, and files given by --input have no targets to be scored against.")
     flags = [f"test.tile={args.tile}"] * (args.tile is not None) + ["test.x8=true"] * args.x8
 
+    from data.training_meta import training_meta
     from models.select_model import infer_options, load_Model
     from utils.utils_trained import trained_options
 
     declare = partial(declarations, args.input is None)
     opt = trained_options(layers, args.opt, args.model_path, [*args.set, *flags], declare, infer_options)
+    opt["meta"] = opt["meta"] or training_meta(opt)
     if args.input is None:
         return score(opt, args.output, args.json)
     if failed := load_Model(opt).predict(Request(args.input, args.output, args.query)):

@@ -1,10 +1,11 @@
-"""What the option file says of the training data, for foreign weights, which do not say it themselves."""
+"""What options and data say of the training set, for foreign weights, which do not say it themselves."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from data.select_dataset import DATASETS
 from utils.utils_errors import InputError
+from utils.utils_option import dict_to_nonedict
 
 
 def training_meta(opt: Mapping[str, Any]) -> dict[str, Any]:
@@ -15,6 +16,11 @@ def training_meta(opt: Mapping[str, Any]) -> dict[str, Any]:
         return {}
     meta_of = getattr(DATASETS.resolve(name), "meta_of", None)
     try:
-        return meta_of(block) if meta_of else {}
+        return dict_to_nonedict(meta_of(block) if meta_of else {})
     except InputError as error:
         raise InputError(f"{opt['opt_path']}: datasets.train: {error}") from error
+
+
+def complete_meta(opt: dict[str, Any], dataset: object) -> None:
+    """Take from a dataset at hand whatever `opt["meta"]` still lacks."""
+    opt["meta"] = dict_to_nonedict({**(getattr(dataset, "meta", None) or {}), **(opt["meta"] or {})})

@@ -13,7 +13,9 @@ from models.backbones import BackboneSpec, build_backbone
 from utils.utils_arithmetic import work_out
 
 Factors = Annotated[
-    list[Annotated[float, Field(ge=1e-3, le=1e3)]], Field(min_length=1, max_length=16), BeforeValidator(work_out)
+    list[Annotated[float, Field(ge=1e-3, le=1e3)]],
+    Field(min_length=1, max_length=16),
+    BeforeValidator(work_out, json_schema_input_type=list[float] | str),
 ]
 
 _SCORE_BIAS = -4.0  # nearly all anchors are negative, so all begin so
