@@ -1,59 +1,37 @@
 """Image classification: G maps an image L to a logit for each class. With a frozen backbone, linear evaluation."""
 
 import logging
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from models.model_base import ModelBase
+from models.model_labelling import ModelLabelling
 from models.network_classifier import load_classifier
 from models.quantization import is_calibrated
 from models.select_network import CLASSIFIERS, define_G
-from utils.utils_accuracy import score_logits, summarize_classes
 from utils.utils_errors import InputError
 from utils.utils_predictions import label_images
-from utils.utils_schema import Block, Options
 from utils.utils_task import Request
 from utils.utils_transforms import preparation_of
 
 logger = logging.getLogger("train")
 
 
-class ClassifyOptions(Options):
-    label_smoothing: float = Field(0, ge=0, lt=1)
-    """The share of each target that is spread evenly over all classes, in training."""
-
-
-class ModelClassify(ModelBase):
-    declarations = (*ModelBase.declarations, Block(("train",), ClassifyOptions))
+class ModelClassify(ModelLabelling):
     generators = CLASSIFIERS
     test_batch_size = 64
 
     def __init__(self, opt: dict[str, Any]) -> None:
         super().__init__(opt)
-        self.options = ClassifyOptions.read(self.opt_train, where="train")
         meta, test_set = opt.get("meta") or {}, (opt.get("datasets") or {}).get("test") or {}
         network = define_G(opt, CLASSIFIERS)
         self.classes = _class_names(meta.get("classes"), getattr(network, "num_classes", None))
         self.preparation = preparation_of({**test_set, "meta": meta})
         self.netG = self.model_to_device(network)
 
-    def compute_losses(self) -> dict[str, Tensor]:
-        self.logits, label = self.netG(self.batch["L"]), self.batch["label"]
-        return {
-            "G_loss": F.cross_entropy(self.logits, label, label_smoothing=self.options.label_smoothing),
-            "top1": 100 * (self.logits.argmax(1) == label).float().mean(),
-        }
-
-    def current_scores(self) -> dict[str, Any]:
-        return score_logits(self.logits, self.batch["label"], self.classes)
-
-    def summarize_scores(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        return summarize_classes(items, self.classes)
+    def compute_logits(self) -> Tensor:
+        return self.netG(self.batch["L"])
 
     def describe_protocol(self) -> str:
         text = "short side to {resize} ({interpolation}), centre crop of {image_size}; accuracies in percent"

@@ -2,19 +2,17 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from models.clip_features import ClipFeatures
-from models.model_base import ModelBase
+from models.model_labelling import ModelLabelling
 from models.select_network import define_G, network_declarations
-from utils.utils_accuracy import score_logits, summarize_classes
 from utils.utils_clips import FOLDER, NAME, ClipFinder, SamplingOptions, list_clips
 from utils.utils_csv import read_csv
 from utils.utils_errors import InputError
@@ -41,8 +39,8 @@ class ClipListOptions(Options):
     folder then has one class number for each row."""
 
 
-class ModelClips(ModelBase):
-    declarations = (*ModelBase.declarations, Block(("test",), ClipListOptions))
+class ModelClips(ModelLabelling):
+    declarations = (*ModelLabelling.declarations, Block(("test",), ClipListOptions))
     generators = HEADS
     test_batch_size = 16
 
@@ -65,22 +63,12 @@ class ModelClips(ModelBase):
         lengths = torch.tensor([len(clip) for clip in clips], device=self.device)
         return self.netG(pad_sequence(list(clips), batch_first=True).to(self.device), lengths)
 
-    def compute_losses(self) -> dict[str, Tensor]:
-        features_of, label = self.clip_features(), self.batch["label"]
+    def compute_logits(self) -> Tensor:
+        features_of = self.clip_features()
         choices = zip(self.batch["path"], *(self.batch[k].tolist() for k in ("frame_step", "flip", "frames", "length")))
-        self.logits = self.classify(
+        return self.classify(
             [torch.from_numpy(features_of(path, step, flip)[frames[:n]]) for path, step, flip, frames, n in choices]
         )
-        return {
-            "G_loss": F.cross_entropy(self.logits, label),
-            "top1": 100 * (self.logits.argmax(1) == label).float().mean(),
-        }
-
-    def current_scores(self) -> dict[str, Any]:
-        return score_logits(self.logits, self.batch["label"], self.classes)
-
-    def summarize_scores(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        return summarize_classes(items, self.classes)
 
     def describe_protocol(self) -> str:
         sampling = self.sampling.inherited_by(self.opt["datasets"].get("test") or {})

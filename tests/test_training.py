@@ -1,5 +1,7 @@
 """The loop and the base class, as users meet them."""
 
+import contextlib
+import io
 import json
 import math
 import os
@@ -14,6 +16,7 @@ from harness import ROOT, USER, assert_identical
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from test_resume import GAN, SETUPS
 
+import main_test
 from data.sampler import Stream
 from models.model_base import ModelBase
 from models.schedules import Schedule, ScheduleOptions
@@ -366,3 +369,12 @@ def test_usrnets_self_ensemble_turns_the_kernel_with_the_image():
     model.testx8()
     again = convolve(model.E[0, 0].numpy(), kernel.numpy(), mode="wrap")[::scale, ::scale]
     torch.testing.assert_close(torch.from_numpy(again), model.L[0, 0], atol=0.02, rtol=0)
+
+
+def test_scores_print_whatever_the_outputs_encoding(project, monkeypatch):
+    project.train().ok()
+    (project.folder / "test" / "0.png").rename(project.folder / "test" / "\u732b.png")
+    monkeypatch.chdir(project.folder)
+    with contextlib.redirect_stdout(io.TextIOWrapper(printed := io.BytesIO(), "cp1252", write_through=True)):
+        assert main_test.main(["--opt", "opt.json"]) == 0
+        assert rb"\u732b" in printed.getvalue()

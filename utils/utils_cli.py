@@ -1,6 +1,7 @@
 """What the commands share: common flags, and the exit status. Imports nothing heavy, so `--help` is quick."""
 
 import argparse
+import io
 import os
 import re
 import sys
@@ -59,6 +60,8 @@ def exit_status(command: Callable[[], int]) -> int:
     from utils.utils_logger import log_to_terminal
 
     use_huge_pages()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's code page, on Windows, cannot spell every file's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     rank = int(os.environ.get("RANK") or 0)
     try:
         with log_to_terminal(quiet=rank > 0):

@@ -1,0 +1,44 @@
+"""What the tasks share that give each sample one of several classes."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional as F
+
+from models.model_base import ModelBase
+from utils.utils_accuracy import score_logits, summarize_classes
+from utils.utils_schema import Block, Options
+
+
+class LabellingOptions(Options):
+    label_smoothing: float = Field(0, ge=0, lt=1)
+    """The share of each target that is spread evenly over all classes, in training."""
+
+
+class ModelLabelling(ModelBase):
+    declarations = (*ModelBase.declarations, Block(("train",), LabellingOptions))
+    classes: list[str]
+
+    def __init__(self, opt: dict[str, Any]) -> None:
+        super().__init__(opt)
+        self.options = LabellingOptions.read(self.opt_train, where="train")
+
+    @abstractmethod
+    def compute_logits(self) -> Tensor:
+        """B x classes, for `batch`."""
+
+    def compute_losses(self) -> dict[str, Tensor]:
+        self.logits, label = self.compute_logits(), self.batch["label"]
+        return {
+            "G_loss": F.cross_entropy(self.logits, label, label_smoothing=self.options.label_smoothing),
+            "top1": 100 * (self.logits.argmax(1) == label).float().mean(),
+        }
+
+    def current_scores(self) -> dict[str, Any]:
+        return score_logits(self.logits, self.batch["label"], self.classes)
+
+    def summarize_scores(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        return summarize_classes(items, self.classes)
