@@ -39,6 +39,13 @@ def steps(count: int) -> dict[str, int]:
     return {"train.total_iter": count, "train.checkpoint_print": count // 20, **every}
 
 
+# The recipe's backbone is a download. Random features are enough to tell where a shape is.
+UNTRAINED_FEATURES = {
+    "netG.backbone": "convnet",
+    "datasets.train.image_size": 32,
+    "datasets.train.resize": 32,
+    "train.G_optimizer_lr": 5e-3,
+}
 DEMOS = {
     "denoising": Demo("denoising/small", demo_data.photos),
     "sr": Demo("sr/small", demo_data.photos),
@@ -47,7 +54,7 @@ DEMOS = {
     "moco": Demo("moco/small", demo_data.synthetic_shapes, steps(200)),
     "simclr": Demo("simclr/small", demo_data.synthetic_shapes, steps(200)),
     "burst": Demo("burst/small", demo_data.photo_tiles, {**steps(200), "path.backbone_init_from": None}),
-    "clips": Demo("clips/small_rnn", demo_data.synthetic_videos, steps(400)),
+    "clips": Demo("clips/small_rnn", demo_data.synthetic_videos, steps(800) | UNTRAINED_FEATURES),
     "grounding": Demo("grounding/small", None, steps(600)),
 }
 

@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 
 import pytest
 from harness import ROOT, Project
@@ -17,7 +18,7 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("task", TASKS)
 def test_a_demo_trains_tests_and_points_to_its_pictures(task, folder, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setitem(sys.modules, "timm", None)  # so a model that was downloaded earlier cannot stand in
     monkeypatch.setattr("demo_data.PHOTOS", {"train": ("coins",), "test": ("text",)})
     changes = ["train.total_iter=2", "datasets.train.dataloader_batch_size=8"]
     text = Project(folder).command("demo", task, "--set", *changes).ok().text
