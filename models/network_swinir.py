@@ -196,13 +196,16 @@ class _WindowAttention(nn.Module):
     def forward(self, windows: Tensor, mask: Tensor | None) -> Tensor:
         count, tokens, dim = windows.shape
         qkv = self.qkv(windows).view(count, tokens, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
-        bias = self.relative_position_bias_table[self.relative_position_index].permute(2, 0, 1).to(qkv.dtype)
+        bias = self.relative_position_bias_table.T[:, self.relative_position_index].to(qkv.dtype).contiguous()
+        by_hand = self.training and windows.is_cpu  # its fused kernel cannot train the bias; torch's fallback is slow
         if mask is not None:
+            # exp(-100) is subnormal, and a CPU multiplies those many times as slowly. exp(-200) is zero.
+            mask = 2 * mask if by_hand else mask
             # An image's windows join the head axis: fused kernels take four axes, and the batch shares one mask.
             bias = (bias + mask[:, None].to(qkv.dtype)).flatten(0, 1)
             qkv = qkv.reshape(3, -1, bias.shape[0], tokens, dim // self.heads)
         queries, keys, values = qkv.unbind()
-        if self.training and windows.is_cpu:  # its fused kernel cannot train the bias, and torch's fallback is slow
+        if by_hand:
             attended = ((queries * (dim // self.heads) ** -0.5) @ keys.mT + bias).softmax(-1) @ values
         else:
             attended = F.scaled_dot_product_attention(queries, keys, values, attn_mask=bias[None].contiguous())

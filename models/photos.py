@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from models.scoring import TestOptions
-from models.wrapper import bare
+from models.select_network import NETWORKS
+from models.wrapper import bare, to_channels_last
 from utils.utils_errors import InputError
 from utils.utils_inference import run_network
 from utils.utils_kernels import kernel_code, srmd_basis, srmd_test_kernel
@@ -36,9 +37,19 @@ def restore_photos(task: ModelBase, request: Request, restore: Callable[[Tensor]
 
     if request.output is None:
         raise InputError("--input needs --output, the folder for the results.")
+    _take_fastest_layout(task)
     channels = image_channels(task) if restore else limits.in_channels or task.opt.get("n_channels")
     with task.evaluating():
         return restore_files(restore or run_G, request.input, request.output, channels=channels)
+
+
+def _take_fastest_layout(task: ModelBase) -> None:
+    """Channels-last, in our own networks only: foreign code may `view` a map, which needs the usual layout."""
+    network = bare(task.netG)
+    net_type = getattr(network, "spec", {}).get("net_type")
+    if task.device.type == "cpu" and not task.is_train and net_type in NETWORKS.entries.keys() - {"spandrel"}:
+        to_channels_last(network)
+        network.register_forward_hook(lambda _network, _inputs, output: output.contiguous())
 
 
 def image_channels(task: ModelBase) -> int:
