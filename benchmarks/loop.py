@@ -15,7 +15,7 @@ from data.select_dataset import define_Dataset
 from utils.utils_memory import keep_freed_memory, use_huge_pages
 
 CASES = {  # layers, width, batch, patch, timed steps
-    "small": (7, 32, 16, 40, 4),  # options/denoising/small.json
+    "small": (7, 32, 8, 40, 10),  # options/denoising/small.json
     "tiny": (5, 16, 8, 32, 40),
     "least": (3, 4, 4, 16, 200),
 }
@@ -43,7 +43,8 @@ def main() -> None:
         photos = sample_photos(folder / "photos", 32, (300, 300))
         for name in arguments.only:
             layers, width, batch, side, steps = CASES[name]
-            changes = {"netG.nb": layers, "netG.nc": width, "datasets.train.H_size": side, "train.fast": False}
+            changes = {"netG.nb": layers, "netG.nc": width, "datasets.train.H_size": side}
+            changes |= {"train.fast": False, "train.G_optimizer_type": "adam"}
             recipe = runs.Recipe("denoising/small", changes).on(photos, batch)
             contenders = {loop.__name__: partial(loop, recipe, steps) for loop in (bare, ours)}
             pairs = list(zip(*race(contenders, arguments.rounds, threads=1).values()))
