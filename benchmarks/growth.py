@@ -47,6 +47,7 @@ def cold(photos: Path) -> Iterator[float]:
 
 def memory_of_workers(photos: Path) -> Iterator[list[float]]:
     """The bytes in the cache, those that the workers have mapped of it, their shares of those, and each one's own."""
+    next(ours(block_of("sr", photos)))  # fills the cache: workers that race to write an entry each keep their own
     block = {**block_of("sr", photos), "dataloader_num_workers": WORKERS}
     with TrainLoader(define_Dataset(block), block, seed=0).steps(1, None) as batches:
         for _ in range(40 * WORKERS):

@@ -26,6 +26,10 @@ def draw_stand_ins(folder):
     """The folders that the manual's commands name."""
     for seed, name in enumerate(("photos/train", "photos/test", "bursts/a", "bursts/b")):
         draw_photos(folder / name, 3, (72, 80), seed)
+    for name in ("denoising/train", "denoising/val", "sr/train", "sr/val"):
+        draw_photos(folder / "trainsets" / name, 2, (80, 80))
+    for name in ("set12", "set5"):
+        draw_photos(folder / "testsets" / name, 1)
     for seed, name in enumerate(("train/cat", "train/dog", "val/cat", "val/dog")):
         frames = [cv2.imread(str(path)) for path in draw_photos(folder / "classes" / name, 6, (32, 32), seed).iterdir()]
         (folder / "videos" / name).mkdir(parents=True)
