@@ -3,6 +3,7 @@
 import logging
 import math
 import multiprocessing
+import os
 import signal
 import sys
 import warnings
@@ -57,10 +58,17 @@ def build_dataset(opt: Mapping[str, Any], name: str, seed: int = 0, *, survey: b
     try:
         dataset = define_Dataset(type(block)(block, meta=opt["meta"]) if opt.get("meta") else block, survey=survey)
     except InputError as error:
-        raise InputError(f"{opt['opt_path']}: datasets.{name}: {error}") from error
+        raise InputError(f"{opt['opt_path']}: datasets.{name}: {error}{_advice_on_roots(name, block)}") from error
     if len(dataset) == 0:
         raise InputError(f"{opt['opt_path']}: datasets.{name}: this dataset has no samples.")
     return dataset
+
+
+def _advice_on_roots(name: str, block: Mapping[str, Any]) -> str:
+    """The key to set, if the folder that it names is not there. A recipe inherits it, so the file may not show it."""
+    roots = {key: root for key, root in block.items() if key.startswith("dataroot") and isinstance(root, str) and root}
+    missing = [f"datasets.{name}.{key}" for key, root in roots.items() if not os.path.exists(os.path.expanduser(root))]
+    return f" Set {' and '.join(missing)}." if missing else ""
 
 
 def testing_sets(opt: Mapping[str, Any]) -> dict[str, "TestLoader"]:

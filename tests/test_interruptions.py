@@ -8,6 +8,8 @@ import pytest
 import torch
 from harness import USER, assert_identical
 
+from utils.utils_html import read_data
+
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
 ENDLESS = {"train.total_iter": None, "train.checkpoint_save": 0, "train.checkpoint_test": 0}
@@ -37,6 +39,7 @@ def test_a_signal_to_the_whole_group_saves_and_exits(project, name, status):
 
     (step,) = project.saved_steps()
     assert step == project.metrics()[-1]["step"]
+    assert read_data(project.run() / "report.html")["state"] == "Stopped"
     for task in ("run", "whole"):
         project.train({**ENDLESS, "task": task, "train.total_iter": step + 2}).ok()
     project.assert_same_run(step + 2)

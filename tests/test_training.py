@@ -378,3 +378,7 @@ def test_scores_print_whatever_the_outputs_encoding(project, monkeypatch):
     with contextlib.redirect_stdout(io.TextIOWrapper(printed := io.BytesIO(), "cp1252", write_through=True)):
         assert main_test.main(["--opt", "opt.json"]) == 0
         assert rb"\u732b" in printed.getvalue()
+
+
+def test_a_missing_folder_is_named_with_its_key(project):
+    project.train({"datasets.test.dataroot_H": "nowhere"}).refused("'nowhere'", "Set datasets.test.dataroot_H.")
