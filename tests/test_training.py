@@ -7,6 +7,7 @@ import math
 import os
 import re
 import shutil
+import struct
 import subprocess
 import sys
 
@@ -265,11 +266,12 @@ def test_a_loss_of_ones_own(project):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 def test_a_terminal_gets_a_progress_bar(project):
+    import fcntl
     import pty
     import termios
 
     ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (24, 140)) if hasattr(termios, "tcsetwinsize") else None
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 140, 0, 0))
     command = [sys.executable, ROOT / "main_train.py", "--opt", "opt.json"]
     with subprocess.Popen(command, cwd=project.folder, stderr=theirs) as process:
         shown = b""

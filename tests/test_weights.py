@@ -11,7 +11,7 @@ from collections import OrderedDict, defaultdict
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from tiny_networks import inputs_for, tiny_network
 from torch import nn
 
@@ -134,7 +134,8 @@ def test_saved_weights_are_bare_described_and_repeatable(tmp_path, name):
     save_weights(tmp_path / f"again_{name}", copy.deepcopy(source).to(memory_format=torch.channels_last), description)
     assert (tmp_path / name).read_bytes() == (tmp_path / f"again_{name}").read_bytes()
     assert read_weights(tmp_path / name).description == description
-    (network := Stack(norm=True)).load_state_dict(torch.load(tmp_path / name, weights_only=True))
+    tensors = torch.load(tmp_path / name, weights_only=True) if name == "a.pth" else load_file(tmp_path / name)
+    (network := Stack(norm=True)).load_state_dict(tensors)
     assert_same_weights(network, source)
     save_weights(tmp_path / name, source, None)
     assert read_weights(tmp_path / name).description is None
