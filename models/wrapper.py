@@ -36,6 +36,8 @@ class Wrapper(nn.DataParallel):
             self.module, self.device_ids = module.to(devices[0]), []
         self.device = devices[0]
         self.precision = precision
+        if precision != torch.float32 and self.device.type == "cpu":
+            _widen_single_columns(module)
         self.exchange_gradients = True  # false for all but the last micro-batch of a step
         self.exchanged: set[int] = set()  # ids of the parameters whose gradients DDP has averaged in this step
         self._compile = compile
@@ -113,6 +115,20 @@ def to_channels_last(network: nn.Module) -> None:
     for layer in layers:
         if isinstance(layer.weight, nn.Parameter):
             layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+
+
+def _widen_single_columns(network: nn.Module) -> None:
+    """In bf16, oneDNN's weight gradient of a strided convolution holds uninitialised memory if the input is one pixel
+    wide (torch 2.11 to 2.14). A second column of zeros avoids that, and gives the same output."""
+    for layer in network.modules():
+        if not isinstance(layer, nn.Conv2d) or layer.padding_mode != "zeros":
+            continue
+        if layer.stride[1] > 1 and layer.padding[1] == (layer.kernel_size[1] - 1) / 2:
+            layer.register_forward_pre_hook(_widened)
+
+
+def _widened(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor | None:
+    return nn.functional.pad(inputs[0], (0, 1)) if layer.training and inputs and inputs[0].shape[-1] == 1 else None
 
 
 def _call(network: nn.Module, /, *args: Any, **kwargs: Any) -> Any:

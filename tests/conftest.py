@@ -24,6 +24,14 @@ def private_cache(tmp_path_factory):
     os.environ["KAIRKIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """So that no test depends on which ones ran before it."""
+    from utils.utils_seed import seed_generators
+
+    seed_generators("tests")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("download") and os.environ.get("KAIRKIT_DOWNLOADS") != "1":
         stop = pytest.fail if os.environ.get("CI") else pytest.skip

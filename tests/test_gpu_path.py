@@ -22,11 +22,6 @@ from models.wrapper import Wrapper, to_channels_last
 CPU = torch.device("cpu")
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 @pytest.mark.parametrize(
     ("name", "precision"),
     [(name, torch.float16) for name in NETWORKS if "vgg" not in name] + [(name, torch.bfloat16) for name in OTHERS],
@@ -153,6 +148,17 @@ def test_channels_last_spares_a_network_that_would_crash_in_it(channels, moves):
     network = nn.Sequential(nn.Conv2d(3, channels, 3), nn.Conv2d(channels, 8, 1, stride=2))
     to_channels_last(network)
     assert network[0].weight.is_contiguous(memory_format=torch.channels_last) == moves
+
+
+@pytest.mark.parametrize("size", [(1, 1), (4, 1), (1, 4), (2, 2)])
+def test_bf16_gradients_hold_no_stale_memory_on_the_smallest_maps(size):
+    for _ in range(5):
+        layer, x = torch.nn.Conv2d(32, 4, 3, 2, 1), torch.rand(2, 32, *size)
+        (expected,) = torch.autograd.grad(layer(x).sum(), layer.weight)
+        stale = [torch.full((length,), torch.nan, dtype=torch.bfloat16) for length in (64, 512, 4096, 30_000) * 20]
+        del stale
+        (found,) = torch.autograd.grad(Wrapper(layer, [CPU], torch.bfloat16, compile=False)(x).sum(), layer.weight)
+        torch.testing.assert_close(found, expected, atol=0.02, rtol=0.02)
 
 
 @pytest.mark.parametrize(("vectors", "width", "moves"), [("AVX2", 64, False), ("AVX2", 32, True), ("AVX512", 64, True)])
