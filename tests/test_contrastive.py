@@ -16,11 +16,6 @@ from utils.utils_errors import InputError
 from utils.utils_features import knn_accuracy
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 @pytest.mark.parametrize("views", [2, 3])
 def test_nt_xent_equals_a_loop_over_pairs(views):
     z = (torch.randn(5, 1, 4) + torch.randn(5, views, 4)).requires_grad_()

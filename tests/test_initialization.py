@@ -9,11 +9,6 @@ from utils.utils_errors import InputError
 FAN_IN, FAN_OUT = 32 * 9, 64 * 9
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def for_training(name, **changes):
     return define_G({"is_train": True, "netG": tiny_section(name, **changes)})
 

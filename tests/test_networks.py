@@ -27,11 +27,6 @@ VARIANTS = [
 LOCAL = [(name, {}) for name in GENERATORS if name != "usrnet"] + VARIANTS
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def registry_of(name):
     return NETWORKS if name in NETWORKS.entries else DISCRIMINATORS
 
