@@ -16,13 +16,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from utils.utils_cli import exit_status, parser_with_options
-from utils.utils_errors import InputError
-from utils.utils_layers import Layers
-from utils.utils_schema import Block, Declaration
+from kairkit.config.layers import Layers
+from kairkit.config.registry import Declaration
+from kairkit.config.schema import Block
+from kairkit.core.errors import InputError
+from kairkit.run.cli import exit_status, parser_with_options
 
 if TYPE_CHECKING:
-    from data.loader import TestLoader
+    from kairkit.stream.loaders import TestLoader
 
 # What follows the source's name in the default output.
 ENDINGS = {"fused": "_fused.pth", "int8": "_int8.onnx", "onnx": ".onnx", "safetensors": ".safetensors"}
@@ -33,9 +34,8 @@ logger = logging.getLogger("train")
 
 
 def export(opt: dict[str, Any], kind: str, output: Path) -> int:
-    from data.training_meta import training_meta
-    from models.export import Export
-    from models.select_model import load_Model
+    from kairkit.bridge import load_Model, training_meta
+    from kairkit.exporting.formats import Export
 
     opt["meta"] = opt["meta"] or training_meta(opt)
     test_name = next((name for name, block in opt["datasets"].items() if block["phase"] != "train"), None)
@@ -51,8 +51,8 @@ def export(opt: dict[str, Any], kind: str, output: Path) -> int:
 
 def open_dataset(opt: dict[str, Any], name: str | None) -> TestLoader | None:
     """None if there is no such data here: an export often happens far from where the run was trained."""
-    from data.loader import TestLoader, build_dataset
-    from data.training_meta import complete_meta
+    from kairkit.bridge import build_dataset, complete_meta
+    from kairkit.stream.loaders import TestLoader
 
     if name is None or name not in opt["datasets"]:
         return None
@@ -67,15 +67,15 @@ def open_dataset(opt: dict[str, Any], name: str | None) -> TestLoader | None:
 
 def spread_over(loader: TestLoader) -> Iterator[Mapping[str, Any]]:
     """Training samples one by one, shuffled, since folders are sorted by class. They repeat without end."""
-    from data.loader import TrainLoader
+    from kairkit.stream.loaders import TrainLoader
 
     with TrainLoader(loader.dataset, {"dataloader_batch_size": 1}, seed=0).steps(1, None) as batches:
         yield from batches
 
 
 def choose_output(source: Path, kind: str, given: str | None) -> Path:
-    from utils.utils_checkpoint import Checkpoints
-    from utils.utils_folders import suffix_of
+    from kairkit.core.folders import suffix_of
+    from kairkit.run.checkpoints import Checkpoints
 
     if suffix_of(source) == ".onnx":
         raise InputError(f"{source} is an export already. Give --model_path the weights that it was made from.")
@@ -98,9 +98,8 @@ def choose_output(source: Path, kind: str, given: str | None) -> Path:
 
 
 def declarations(opt: Mapping[str, Any]) -> Iterator[Declaration]:
-    from data.loader import dataset_declarations
-    from models.export import ExportOptions
-    from models.select_model import MODEL_CHOICE
+    from kairkit.bridge import MODEL_CHOICE, dataset_declarations
+    from kairkit.exporting.formats import ExportOptions
 
     yield MODEL_CHOICE
     yield Block(("export",), ExportOptions)
@@ -112,8 +111,8 @@ def start(args: argparse.Namespace) -> int:
     if args.opt:
         layers.add_file(Path(args.opt).expanduser())
 
-    from models.select_model import infer_options
-    from utils.utils_trained import trained_options
+    from kairkit.bridge import infer_options
+    from kairkit.run.trained import trained_options
 
     on_cpu = ["gpu_ids=[]", "train.fast=false"]  # a GPU's TF32 would blur the comparison
     opt = trained_options(layers, args.opt, args.model_path, [*args.set, *on_cpu], declarations, infer_options)

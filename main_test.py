@@ -15,24 +15,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from utils.utils_cli import exit_status, parser_with_options
-from utils.utils_errors import InputError
-from utils.utils_layers import Layers
-from utils.utils_schema import Declaration
-from utils.utils_task import Request
+from kairkit.config.layers import Layers
+from kairkit.config.registry import Declaration
+from kairkit.core.errors import InputError
+from kairkit.inference.request import Request
+from kairkit.run.cli import exit_status, parser_with_options
 
 logger = logging.getLogger("train")
 
 
 def score(opt: dict[str, Any], output: str | None, json_path: str | None) -> int:
-    from data.loader import testing_sets
-    from data.training_meta import complete_meta
-    from models.select_model import load_Model
-    from utils.utils_evaluation import evaluate
-    from utils.utils_files import atomic_write
-    from utils.utils_imageio import write_image
-    from utils.utils_records import to_json
-    from utils.utils_report import format_result, result_json
+    from kairkit.bridge import complete_meta, load_Model, testing_sets
+    from kairkit.core.files import atomic_write
+    from kairkit.media.imageio import write_image
+    from kairkit.run.evaluation import evaluate
+    from kairkit.run.report.records import to_json
+    from kairkit.run.report.terminal import format_result, result_json
 
     loaders = testing_sets(opt)
     if not loaders:
@@ -62,8 +60,7 @@ def score(opt: dict[str, Any], output: str | None, json_path: str | None) -> int
 
 
 def declarations(scoring: bool, opt: Mapping[str, Any]) -> Iterator[Declaration]:
-    from data.loader import dataset_declarations
-    from models.select_model import MODEL_CHOICE
+    from kairkit.bridge import MODEL_CHOICE, dataset_declarations
 
     yield MODEL_CHOICE
     yield from dataset_declarations(
@@ -79,9 +76,8 @@ def start(args: argparse.Namespace) -> int:
         raise InputError("--json holds scores, and files given by --input have no targets to be scored against.")
     flags = [f"test.tile={args.tile}"] * (args.tile is not None) + ["test.x8=true"] * args.x8
 
-    from data.training_meta import training_meta
-    from models.select_model import infer_options, load_Model
-    from utils.utils_trained import trained_options
+    from kairkit.bridge import infer_options, load_Model, training_meta
+    from kairkit.run.trained import trained_options
 
     declare = partial(declarations, args.input is None)
     opt = trained_options(layers, args.opt, args.model_path, [*args.set, *flags], declare, infer_options)

@@ -15,24 +15,24 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from utils import utils_option
-from utils.utils_cli import boolean, exit_status, parser_with_options
-from utils.utils_errors import InputError
-from utils.utils_schema import Declaration
+from kairkit.config.options import dict_to_nonedict, read_layers, resolve
+from kairkit.config.registry import Declaration
+from kairkit.core.errors import InputError
+from kairkit.run.cli import boolean, exit_status, parser_with_options
 
 if TYPE_CHECKING:
-    from data.loader import TestLoader, TrainLoader
-    from models.model_base import ModelBase
+    from kairkit.bridge import ModelBase
+    from kairkit.stream.loaders import TestLoader, TrainLoader
 
 logger = logging.getLogger("train")
 
 
 def train(opt: dict[str, Any]) -> int:
     """The one loop for every task. Every rank runs it, and it returns the exit status."""
-    from utils.utils_memory import keep_freed_memory
-    from utils.utils_progress import Progress
-    from utils.utils_run import Run
-    from utils.utils_validation import Validation
+    from kairkit.core.memory import keep_freed_memory
+    from kairkit.run.folder import Run
+    from kairkit.run.progress import Progress
+    from kairkit.run.validation import Validation
 
     keep_freed_memory()
     with Run(opt) as run:
@@ -80,13 +80,13 @@ def build(
     opt: dict[str, Any], seed: int, ranks: int | None = None
 ) -> tuple[ModelBase, TrainLoader, dict[str, TestLoader]]:
     """The data first: the task may need its `meta`, and the schedule its length."""
-    from data.loader import TrainLoader, build_dataset, testing_sets
-    from models.select_model import define_Model
-    from utils.utils_seed import seed_generators
+    from kairkit.bridge import build_dataset, define_Model, testing_sets
+    from kairkit.core.seed import seed_generators
+    from kairkit.stream.loaders import TrainLoader
 
     train_set = build_dataset(opt, "train", seed)
     loader = TrainLoader(train_set, opt["datasets"]["train"], seed, ranks)
-    opt["meta"] = utils_option.dict_to_nonedict(getattr(train_set, "meta", None) or {})
+    opt["meta"] = dict_to_nonedict(getattr(train_set, "meta", None) or {})
 
     lengths = opt["train"]
     lengths["iters_per_epoch"] = len(train_set) / loader.stream.batch_size
@@ -101,9 +101,9 @@ def build(
 
 def check(opt: dict[str, Any]) -> int:
     """Read every file, take one step and score one sample, without writing anything."""
-    from data.loader import check_datasets
-    from utils.utils_launch import planned_processes
-    from utils.utils_validation import try_one_sample
+    from kairkit.bridge import check_datasets
+    from kairkit.run.launch import planned_processes
+    from kairkit.run.validation import try_one_sample
 
     check_datasets(opt)
     model, loader, test_loaders = build(opt, opt["train"]["manual_seed"] or 0, planned_processes(opt))
@@ -120,8 +120,7 @@ def check(opt: dict[str, Any]) -> int:
 
 
 def declarations(opt: Mapping[str, Any]) -> Iterator[Declaration]:
-    from data.loader import dataset_declarations
-    from models.select_model import MODEL_CHOICE
+    from kairkit.bridge import MODEL_CHOICE, dataset_declarations
 
     yield MODEL_CHOICE
     yield from dataset_declarations({"train": None, **opt["datasets"]})
@@ -131,16 +130,16 @@ def start(args: argparse.Namespace) -> int:
     if args.check:
         sys.dont_write_bytecode = True
         os.environ["KAIRKIT_CACHE_GB"] = "0"
-    layers = utils_option.read_layers(args.opt, args.set)
+    layers = read_layers(args.opt, args.set)
     if args.dist is not None:
         layers.add({"dist": args.dist}, "--dist")
-    opt = utils_option.dict_to_nonedict(utils_option.resolve(layers, args.opt, True, declarations))
+    opt = dict_to_nonedict(resolve(layers, args.opt, True, declarations))
     if len(layers.files) > 1:
         logger.info(f"Options from {', then '.join(map(str, layers.files))}.")
     if args.check:
         return check(opt)
 
-    from utils.utils_launch import launch
+    from kairkit.run.launch import launch
 
     return launch(opt, args.launcher, partial(train, opt), restart=partial(exit_status, partial(start, args)))
 

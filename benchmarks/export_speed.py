@@ -43,11 +43,11 @@ def resnet50(folder: Path, arguments: argparse.Namespace) -> None:
     import torch
     from huggingface_hub import hf_hub_download
 
+    from kairkit.media.imageio import read_image
+    from kairkit.media.preparation import preparation_of, prepare
+    from kairkit.nn.onnx import OnnxNetwork
+    from kairkit.weights.files import load_weights
     from models.network_classifier import Classifier
-    from utils.utils_imageio import read_image
-    from utils.utils_onnx import OnnxNetwork
-    from utils.utils_transforms import preparation_of, prepare
-    from utils.utils_weights import load_weights
 
     photos = sorted(Path(arguments.photos).glob("*.jpg"))
     if len(photos) <= CALIBRATION_PHOTOS:

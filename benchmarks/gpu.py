@@ -17,7 +17,7 @@ from torch.autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
 from data.select_dataset import define_Dataset
-from utils.utils_device import usable_cores
+from kairkit.core.devices import usable_cores
 
 CASES = {  # the recipe, the batch, and the steps of a run for PSNR
     "DnCNN": ("denoising/dncnn", 64, 1000),

@@ -11,9 +11,9 @@ from loading import BATCH, block_of, ours, seconds_a_patch
 from measure import Timing, alone, parser_for, race, scratch, spread, table
 from photos import sample_photos
 
-from data.loader import TrainLoader
 from data.select_dataset import define_Dataset
-from utils.utils_cache import cache_size, clear_cache
+from kairkit.core.cache import cache_size, clear_cache
+from kairkit.stream.loaders import TrainLoader
 
 PHOTOS, PHOTO_BYTES, WORKERS, STEPS = 16, 2040 * 1356 * 3, 8, 10_000
 

@@ -20,9 +20,9 @@ def prepare(folder: Path, height: int, width: int, channels: int) -> None:
     """Write a photo and an untrained 17-layer DnCNN: neither's content affects the memory."""
     import numpy as np
 
+    from kairkit.media.imageio import write_image
+    from kairkit.weights.files import save_weights
     from models.network_dncnn import DnCNN
-    from utils.utils_imageio import write_image
-    from utils.utils_weights import save_weights
 
     write_image(folder / "photo.png", np.random.default_rng(0).integers(0, 256, (height, width, channels), np.uint8))
     save_weights(folder / "dncnn.pth", DnCNN(in_nc=channels, out_nc=channels, nc=64, nb=17, act_mode="R"))

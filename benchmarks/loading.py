@@ -18,10 +18,10 @@ from measure import Timing, alone, parser_for, race, ratio, scratch, shares, spr
 from photos import sample_photos
 from torch.utils.data import DataLoader, RandomSampler
 
-from data.loader import TrainLoader
 from data.select_dataset import define_Dataset
+from kairkit.core.memory import keep_freed_memory
+from kairkit.stream.loaders import TrainLoader
 from utils.utils_image import imresize_np
-from utils.utils_memory import keep_freed_memory
 
 CASES = {
     "sr": {"H_size": 96},

@@ -12,7 +12,7 @@ from measure import parser_for, race, scratch, spread, table
 from photos import sample_photos
 
 from data.select_dataset import define_Dataset
-from utils.utils_memory import keep_freed_memory, use_huge_pages
+from kairkit.core.memory import keep_freed_memory, use_huge_pages
 
 CASES = {  # layers, width, batch, patch, timed steps
     "small": (7, 32, 8, 40, 10),  # options/denoising/small.json

@@ -12,7 +12,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from data.select_dataset import DATASETS, define_Dataset
-from utils.utils_imageio import encode_image
+from kairkit.media.imageio import encode_image
 
 
 def main() -> None:

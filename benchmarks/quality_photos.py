@@ -15,9 +15,9 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from utils.utils_folders import list_images
+from kairkit.core.folders import list_images
+from kairkit.media.imageio import read_image, write_image
 from utils.utils_image import imresize_np
-from utils.utils_imageio import read_image, write_image
 
 SCIKIT_IMAGE = ("astronaut", "brick", "chelsea", "coffee", "coins", "grass", "gravel", "ihc", "motorcycle_left")
 HELD_OUT = 3  # from each source

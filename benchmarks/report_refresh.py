@@ -13,9 +13,9 @@ from types import SimpleNamespace
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from utils.utils_html import Report
-from utils.utils_journal import Journal
-from utils.utils_records import METRICS
+from kairkit.run.journal import Journal
+from kairkit.run.report.html import Report
+from kairkit.run.report.records import METRICS
 
 STEPS = 1_000_000
 INTERVAL = 5000

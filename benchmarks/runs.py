@@ -14,8 +14,8 @@ import torch
 from measure import ROOT, Timing
 
 import main_train
+from kairkit.run.progress import Progress
 from utils import utils_option
-from utils.utils_progress import Progress
 
 
 class Recipe(NamedTuple):

@@ -10,8 +10,8 @@ import torch
 from measure import operator_shares, parser_for, race, ratio, spread, table, timed
 from runs import Recipe
 
+from kairkit.core.memory import keep_freed_memory, use_huge_pages
 from models.select_model import define_Model
-from utils.utils_memory import keep_freed_memory, use_huge_pages
 
 CASES = {  # the recipe, and the batch
     "DnCNN": (Recipe("denoising/dncnn"), 16),

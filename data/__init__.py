@@ -1,1 +1,5 @@
-"""Datasets, and the stream of batches that is drawn from them."""
+"""Datasets, and what they share."""
+
+from kairkit.core.names import answer_for
+
+answer_for(__name__)

@@ -12,10 +12,10 @@ import PIL
 import pydantic
 from torch.utils.data import Dataset
 
-from utils.utils_cache import cached_array, file_key
-from utils.utils_errors import InputError
-from utils.utils_imageio import image_size, read_image
-from utils.utils_schema import Options
+from kairkit.config.schema import Options
+from kairkit.core.cache import cached_array, file_key
+from kairkit.core.errors import InputError
+from kairkit.media.imageio import image_size, read_image
 
 Sample = dict[str, Any]
 Size = tuple[int, int]

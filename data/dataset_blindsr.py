@@ -9,11 +9,12 @@ import numpy as np
 import pydantic
 from pydantic import NonNegativeInt, PositiveInt
 
-from data.bsrgan import bsrgan, bsrgan_plus, sharpen
-from data.dataset_base import Sample
-from data.dataset_restoration import RestorationDataset, SyntheticOptions
-from data.patches import WHOLE, View, sample_rng
-from utils.utils_image import to_float
+from kairkit.degradations.bsrgan import bsrgan, bsrgan_plus, sharpen
+from kairkit.media.arrays import to_float
+from kairkit.media.patches import WHOLE, View, sample_rng
+
+from .dataset_base import Sample
+from .dataset_restoration import RestorationDataset, SyntheticOptions
 
 
 class BlindSROptions(SyntheticOptions):

@@ -10,12 +10,13 @@ import pydantic
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from data.dataset_base import FileDataset, FileOptions, Roots, Sample, Size
-from data.patches import WHOLE, View, sample_rng
-from utils.utils_bursts import list_bursts, require_one_size
-from utils.utils_errors import InputError, some
-from utils.utils_folders import list_images
-from utils.utils_seed import derive_seed
+from kairkit.core.errors import InputError, some
+from kairkit.core.folders import list_images
+from kairkit.core.seed import derive_seed
+from kairkit.media.bursts import list_bursts, require_one_size
+from kairkit.media.patches import WHOLE, View, sample_rng
+
+from .dataset_base import FileDataset, FileOptions, Roots, Sample, Size
 
 
 class BurstOptions(FileOptions):

@@ -10,10 +10,9 @@ import numpy as np
 import pydantic
 from torch import Tensor
 
-from data.dataset_base import FileDataset, FileOptions, Roots, Sample
-from utils.utils_errors import InputError, nearest, some
-from utils.utils_folders import is_litter, list_images
-from utils.utils_transforms import (
+from kairkit.core.errors import InputError, nearest, some
+from kairkit.core.folders import is_litter, list_images
+from kairkit.media.preparation import (
     PreparationOptions,
     centre_square,
     preparation_of,
@@ -21,6 +20,8 @@ from utils.utils_transforms import (
     to_pixels,
     to_unit_range,
 )
+
+from .dataset_base import FileDataset, FileOptions, Roots, Sample
 
 Share = Annotated[float, pydantic.Field(gt=0, le=1)]
 

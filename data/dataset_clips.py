@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from data.dataset_base import FileDataset, FileOptions, Sample, Size, reading
-from data.dataset_classes import list_classes
-from utils.utils_clips import FOLDER, LABEL, NAME, ClipFinder, SamplingOptions, list_clips
-from utils.utils_csv import Row, read_csv, read_text
-from utils.utils_errors import InputError, some
-from utils.utils_transforms import PreparationOptions, preparation_of
-from utils.utils_video import choose_frames, count_frames, frame_size
+from kairkit.core.errors import InputError, some
+from kairkit.media.clips import FOLDER, LABEL, NAME, ClipFinder, SamplingOptions, list_clips
+from kairkit.media.csv_files import Row, read_csv, read_text
+from kairkit.media.preparation import PreparationOptions, preparation_of
+from kairkit.media.video import choose_frames, count_frames, frame_size
+
+from .dataset_base import FileDataset, FileOptions, Sample, Size, reading
+from .dataset_classes import list_classes
 
 _MOST_CLASSES = 100_000
 

@@ -3,10 +3,11 @@
 import numpy as np
 from pydantic import NonNegativeFloat
 
-from data.dataset_base import Sample
-from data.dataset_restoration import SyntheticOptions
-from data.noise import Levels, NoisyDataset, add_noise
-from data.patches import View
+from kairkit.media.patches import View
+
+from .dataset_base import Sample
+from .dataset_restoration import SyntheticOptions
+from .noise import Levels, NoisyDataset, add_noise
 
 
 class DnCNNOptions(SyntheticOptions):

@@ -1,7 +1,7 @@
 """Gaussian denoising from a pool of patches."""
 
-from data.dataset_dncnn import DatasetDnCNN, DnCNNOptions
-from data.patch_pool import PatchPool, PoolOptions
+from .dataset_dncnn import DatasetDnCNN, DnCNNOptions
+from .patch_pool import PatchPool, PoolOptions
 
 
 class DnPatchOptions(DnCNNOptions, PoolOptions):

@@ -5,12 +5,13 @@ import random
 import numpy as np
 from pydantic import NonNegativeFloat
 
-from data.dataset_base import Sample
-from data.dataset_restoration import SyntheticOptions
-from data.dataset_sr import ScaledOptions
-from data.degradations import reduce_window
-from data.noise import Levels, NoisyDataset, add_noise
-from data.patches import View, with_planes
+from kairkit.degradations.operations import reduce_window
+from kairkit.media.patches import View, with_planes
+
+from .dataset_base import Sample
+from .dataset_restoration import SyntheticOptions
+from .dataset_sr import ScaledOptions
+from .noise import Levels, NoisyDataset, add_noise
 
 
 class DPSROptions(ScaledOptions, SyntheticOptions):

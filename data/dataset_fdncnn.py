@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from data.dataset_base import Sample
-from data.dataset_ffdnet import FFDNetOptions
-from data.noise import NoisyDataset, add_noise
-from data.patches import View, with_planes
+from kairkit.media.patches import View, with_planes
+
+from .dataset_base import Sample
+from .dataset_ffdnet import FFDNetOptions
+from .noise import NoisyDataset, add_noise
 
 
 class DatasetFDnCNN(NoisyDataset):

@@ -14,17 +14,18 @@ import pydantic
 import torch
 from pydantic import Field, PositiveInt
 
-from data import scenes
-from data.boxes import Box, BoxFormat, fit_box, parse_box, turn_box
-from data.dataset_base import FileDataset, FileOptions, Sample, Size
-from utils.utils_cache import cached_array, file_key
-from utils.utils_csv import Row, read_csv
-from utils.utils_errors import InputError
-from utils.utils_folders import IMAGE_SUFFIXES, suffix_of
-from utils.utils_grounding import stretch
-from utils.utils_imageio import upright_turn
-from utils.utils_seed import derive_seed
-from utils.utils_words import split_words
+from kairkit.core.cache import cached_array, file_key
+from kairkit.core.errors import InputError
+from kairkit.core.folders import IMAGE_SUFFIXES, suffix_of
+from kairkit.core.seed import derive_seed
+from kairkit.media.csv_files import Row, read_csv
+from kairkit.media.drawing import stretch
+from kairkit.media.imageio import upright_turn
+from kairkit.media.words import split_words
+
+from . import scenes
+from .boxes import Box, BoxFormat, fit_box, parse_box, turn_box
+from .dataset_base import FileDataset, FileOptions, Sample, Size
 
 _UNTURNED = (False, 1, 1)
 

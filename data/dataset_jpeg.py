@@ -9,12 +9,13 @@ import numpy as np
 import pydantic
 from pydantic import PositiveInt
 
-from data.dataset_base import Sample, decode_image
-from data.dataset_restoration import RestorationDataset, SyntheticOptions
-from data.degradations import jpeg_round_trip
-from data.patches import WHOLE, View, Window, pad_to
-from utils.utils_color import rgb2ycbcr
-from utils.utils_image import single2uint, to_float
+from kairkit.degradations.operations import jpeg_round_trip
+from kairkit.media.arrays import single2uint, to_float
+from kairkit.media.color import rgb2ycbcr
+from kairkit.media.patches import WHOLE, View, Window, pad_to
+
+from .dataset_base import Sample, decode_image
+from .dataset_restoration import RestorationDataset, SyntheticOptions
 
 _BLOCK = 8
 

@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from data.dataset_base import FileDataset, FileOptions, Roots, Sample
-from data.patches import WHOLE
-from utils.utils_folders import list_images
+from kairkit.core.folders import list_images
+from kairkit.media.patches import WHOLE
+
+from .dataset_base import FileDataset, FileOptions, Roots, Sample
 
 
 class LOptions(FileOptions):

@@ -5,9 +5,10 @@ from typing import Annotated
 import numpy as np
 import pydantic
 
-from data.dataset_base import Roots, Sample
-from data.dataset_restoration import PairedOptions, RestorationDataset
-from data.patches import View
+from kairkit.media.patches import View
+
+from .dataset_base import Roots, Sample
+from .dataset_restoration import PairedOptions, RestorationDataset
 
 
 class PlainOptions(PairedOptions):

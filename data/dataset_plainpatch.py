@@ -1,7 +1,7 @@
 """Pairs of the same size, from a pool of patches."""
 
-from data.dataset_plain import DatasetPlain, PlainOptions
-from data.patch_pool import PatchPool, PoolOptions
+from .dataset_plain import DatasetPlain, PlainOptions
+from .patch_pool import PatchPool, PoolOptions
 
 
 class PlainPatchOptions(PlainOptions, PoolOptions):

@@ -8,11 +8,12 @@ import numpy as np
 import pydantic
 from pydantic import PositiveInt
 
-from data.dataset_base import FileDataset, FileOptions, Roots, Sample, Size
-from data.pairing import PairBy, common_size, list_pairs
-from data.patches import WHOLE, View, pad_to
-from utils.utils_errors import InputError
-from utils.utils_folders import list_images
+from kairkit.core.errors import InputError
+from kairkit.core.folders import list_images
+from kairkit.media.patches import WHOLE, View, pad_to
+
+from .dataset_base import FileDataset, FileOptions, Roots, Sample, Size
+from .pairing import PairBy, common_size, list_pairs
 
 
 class RestorationOptions(FileOptions):

@@ -4,10 +4,11 @@ import numpy as np
 import pydantic
 from pydantic import PositiveInt
 
-from data.dataset_base import Roots, Sample
-from data.dataset_restoration import PairedOptions, RestorationDataset, RestorationOptions, require_multiple
-from data.degradations import reduce_window
-from data.patches import View
+from kairkit.degradations.operations import reduce_window
+from kairkit.media.patches import View
+
+from .dataset_base import Roots, Sample
+from .dataset_restoration import PairedOptions, RestorationDataset, RestorationOptions, require_multiple
 
 
 class ScaledOptions(RestorationOptions):

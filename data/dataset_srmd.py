@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from data.dataset_dpsr import DatasetDPSR, DPSROptions
-from data.patches import View, sample_rng
-from utils.utils_errors import InputError
-from utils.utils_image import augment_img
-from utils.utils_kernels import kernel_code, random_srmd_kernel, srmd_basis, srmd_test_kernel
+from kairkit.core.errors import InputError
+from kairkit.degradations.kernels import kernel_code, random_srmd_kernel, srmd_basis, srmd_test_kernel
+from kairkit.media.arrays import augment_img
+from kairkit.media.patches import View, sample_rng
+
+from .dataset_dpsr import DatasetDPSR, DPSROptions
 
 
 class SRMDOptions(DPSROptions):

@@ -10,14 +10,15 @@ import pydantic
 import torch
 from pydantic import NonNegativeInt, PositiveInt
 
-from data.dataset_base import Sample
-from data.dataset_restoration import RestorationDataset, SyntheticOptions, require_multiple
-from data.degradations import blur_and_decimate
-from data.noise import add_noise
-from data.patches import WHOLE, View, sample_rng
-from utils.utils_image import augment_img
-from utils.utils_kernels import random_motion_kernel, random_shifted_gaussian, usrnet_test_kernel
-from utils.utils_seed import derive_seed
+from kairkit.core.seed import derive_seed
+from kairkit.degradations.kernels import random_motion_kernel, random_shifted_gaussian, usrnet_test_kernel
+from kairkit.degradations.operations import blur_and_decimate
+from kairkit.media.arrays import augment_img
+from kairkit.media.patches import WHOLE, View, sample_rng
+
+from .dataset_base import Sample
+from .dataset_restoration import RestorationDataset, SyntheticOptions, require_multiple
+from .noise import add_noise
 
 
 class USRNetOptions(SyntheticOptions):

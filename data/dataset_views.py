@@ -10,11 +10,12 @@ import pydantic
 import torch
 from pydantic import NonNegativeFloat
 
-from data import distortions
-from data.dataset_base import FileDataset, FileOptions, Roots, Sample
-from data.dataset_classes import Share, list_classes
-from utils.utils_image import to_float
-from utils.utils_transforms import PreparationOptions, preparation_of, prepare
+from kairkit.media.arrays import to_float
+from kairkit.media.preparation import PreparationOptions, preparation_of, prepare
+
+from . import distortions
+from .dataset_base import FileDataset, FileOptions, Roots, Sample
+from .dataset_classes import Share, list_classes
 
 Chance = Annotated[float, pydantic.Field(ge=0, le=1)]
 Turn = Annotated[float, pydantic.Field(ge=0, le=0.5)]

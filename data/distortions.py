@@ -6,7 +6,7 @@ import random
 import cv2
 import numpy as np
 
-from data.patches import Window
+from kairkit.media.patches import Window
 
 _ASPECT = 4 / 3
 _CROP_ATTEMPTS = 10

@@ -9,7 +9,7 @@ import pydantic
 import torch
 from pydantic import NonNegativeFloat
 
-from data.dataset_restoration import RestorationDataset
+from .dataset_restoration import RestorationDataset
 
 
 def _rising(levels: Any) -> Any:

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from utils.utils_errors import InputError, some
-from utils.utils_folders import list_images
+from kairkit.core.errors import InputError, some
+from kairkit.core.folders import list_images
 
 PairBy = Literal["name", "position"]
 

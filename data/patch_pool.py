@@ -7,11 +7,12 @@ from typing import Any
 
 from pydantic import PositiveInt
 
-from data.dataset_base import Sample
-from data.dataset_restoration import RestorationDataset
-from data.patches import View
-from utils.utils_schema import Options
-from utils.utils_seed import derive_seed
+from kairkit.config.schema import Options
+from kairkit.core.seed import derive_seed
+from kairkit.media.patches import View
+
+from .dataset_base import Sample
+from .dataset_restoration import RestorationDataset
 
 STEPS_PER_POOL = 20_000
 

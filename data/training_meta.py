@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from data.select_dataset import DATASETS
-from utils.utils_errors import InputError
-from utils.utils_option import dict_to_nonedict
+from kairkit.config.options import dict_to_nonedict
+from kairkit.core.errors import InputError
+
+from .select_dataset import DATASETS
 
 
 def training_meta(opt: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,9 +17,9 @@ import kairkit
 import main_test
 import main_train
 from data.select_dataset import define_Dataset
-from utils.utils_evaluation import side_by_side
+from kairkit.media.imageio import read_image, write_image
+from kairkit.run.evaluation import side_by_side
 from utils.utils_image import calculate_psnr, imresize, tensor2uint
-from utils.utils_imageio import read_image, write_image
 
 
 @dataclass(frozen=True)

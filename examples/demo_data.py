@@ -6,7 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from utils.utils_imageio import read_image, write_image
+from kairkit.media.imageio import read_image, write_image
 
 PHOTOS = {
     "train": ("brick", "chelsea", "coffee", "coins", "grass", "gravel", "ihc", "motorcycle_left"),

@@ -1,24 +1,20 @@
-"""Importing this puts kairkit's `models`, `data` and `utils` first on `sys.path`, where KAIR's scripts expect them."""
+"""Train image models from a JSON file. Importing this also makes our `models`, `data` and `utils` importable."""
 
 import importlib
-import sys
-from pathlib import Path
 
-_PACKAGE = Path(__file__).resolve().parent
+from kairkit.core import names
+from kairkit.core.names import ROOT as ROOT
 
-ROOT = _PACKAGE if (_PACKAGE / "main_train.py").exists() else _PACKAGE.parent
-"""The folder of the scripts: this package when installed, its parent in a checkout."""
-
-sys.path[:] = [str(ROOT), *(entry for entry in sys.path if entry != str(ROOT))]
+names.install()
 
 
 def train() -> int:
-    return importlib.import_module("main_train").main()
+    return importlib.import_module("kairkit.main_train").main()
 
 
 def test() -> int:
-    return importlib.import_module("main_test").main()
+    return importlib.import_module("kairkit.main_test").main()
 
 
 def export() -> int:
-    return importlib.import_module("main_export").main()
+    return importlib.import_module("kairkit.main_export").main()

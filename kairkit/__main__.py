@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from kairkit import ROOT
-from utils.utils_cli import exit_status
-from utils.utils_recipes import Recipes
+from kairkit.config.recipes import Recipes
+from kairkit.core.names import ROOT
+from kairkit.run.cli import exit_status
 
 
 def list_recipes(args: argparse.Namespace) -> int:
@@ -29,7 +29,7 @@ def copy_recipe(args: argparse.Namespace) -> int:
 
 
 def show_cache(args: argparse.Namespace) -> int:
-    from utils.utils_cache import cache_folder, cache_size, clear_cache
+    from kairkit.core.cache import cache_folder, cache_size, clear_cache
 
     if args.clear:
         print(f"Freed {clear_cache() / 1e6:,.1f} MB in {cache_folder()}")

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from typing import Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+
+from kairkit.nn.padding import pad_to_multiple as pad_to_multiple
 
 ActMode = Literal["R", "L", "BR", "BL", "IR", "IL"]
 UpsampleMode = Literal["upconv", "pixelshuffle", "convtranspose"]
@@ -100,13 +101,6 @@ def enlarging_tail(nc: int, out_nc: int, scale: int, act_mode: str, upsample_mod
 def local_reach(radius: int, act_mode: str) -> int | None:
     """`radius`, unless InstanceNorm makes each pixel depend on the whole image."""
     return None if "I" in act_mode.upper() else radius
-
-
-def pad_to_multiple(x: Tensor, multiple: int, mode: str = "replicate") -> Tensor:
-    """Extend at the bottom and the right. Without a branch on the size, an exported graph fits every size."""
-    height, width = x.shape[-2:]
-    rows, columns = ((size + multiple - 1) // multiple * multiple - size for size in (height, width))
-    return F.pad(x, (0, columns, 0, rows), mode)
 
 
 def start_small(module: nn.Module) -> None:

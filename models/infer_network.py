@@ -16,11 +16,12 @@ from typing import Any, get_args
 import torch
 from torch import Tensor
 
-from models.basicblock import UpsampleMode
-from models.select_network import build_network
-from utils.utils_bnorm import fold_batchnorm
-from utils.utils_errors import InputError, some
-from utils.utils_weight_keys import stored_state
+from kairkit.core.errors import InputError, some
+from kairkit.weights.folding import fold_batchnorm
+from kairkit.weights.keys import stored_state
+
+from .basicblock import UpsampleMode
+from .select_network import build_network
 
 logger = logging.getLogger("train")
 
@@ -102,7 +103,7 @@ def _ask_spandrel(tensors: Mapping[str, Tensor]) -> Section:
     unknown = f"These weights, with keys such as {some(tensors, 3)}, fit no built-in network"
     if importlib.util.find_spec("spandrel") is None:
         raise InputError(f"{unknown}. The 'spandrel' extra recognises many more, such as HAT, DAT and SPAN. {_ASK}")
-    from models.network_spandrel import options_of, recognise
+    from .network_spandrel import options_of, recognise
 
     descriptor = recognise(tensors)
     # spandrel takes any plain stack of convolutions for a DnCNN.

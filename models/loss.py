@@ -2,9 +2,9 @@
 
 from torch import Tensor, nn
 
-from models.loss_gan import GANLoss
-from models.loss_penalties import TVLoss, g_path_regularize, gradient_penalty_loss, r1_penalty
-from models.loss_perceptual import PerceptualLoss, VGGFeatureExtractor
+from .loss_gan import GANLoss
+from .loss_penalties import TVLoss, g_path_regularize, gradient_penalty_loss, r1_penalty
+from .loss_perceptual import PerceptualLoss, VGGFeatureExtractor
 
 __all__ = [
     "CharbonnierLoss",

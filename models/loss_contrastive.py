@@ -8,8 +8,8 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor
 
-from utils.utils_dist import get_rank, get_world_size
-from utils.utils_errors import InputError
+from kairkit.core.errors import InputError
+from kairkit.core.ranks import get_rank, get_world_size
 
 
 class Contrast(NamedTuple):

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from utils.utils_errors import UnknownName
+from kairkit.core.errors import UnknownName
 
 
 def _cross_entropy(scores: Tensor, is_real: bool, label: float) -> Tensor:

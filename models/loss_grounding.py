@@ -6,9 +6,10 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from models.anchors import encode, iou
-from utils.utils_dist import get_world_size, reduce_sum
-from utils.utils_schema import Options
+from kairkit.config.schema import Options
+from kairkit.core.ranks import get_world_size, reduce_sum
+
+from .parts.anchors import encode, iou
 
 
 class GroundingLossOptions(Options):

@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from utils.utils_errors import InputError, some
-from utils.utils_files import StrPath
+from kairkit.core.errors import InputError, some
+from kairkit.core.files import StrPath
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -127,7 +127,7 @@ def _load_vgg19(features: nn.Sequential, path: StrPath | None, use_bn: bool) -> 
 
 
 def _file_weights(path: StrPath) -> Mapping[str, Tensor]:
-    from utils.utils_weights import read_weights
+    from kairkit.weights.files import read_weights
 
     try:
         return read_weights(Path(path).expanduser()).tensors

@@ -14,20 +14,25 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from models import discovery, loading, optimizers, photos, scoring
-from models.ema import AverageOptions, update_average
-from models.schedules import Schedule, ScheduleOptions
-from models.select_network import NETWORKS
-from models.state import TaskState
-from models.stepper import ParallelOptions, StepOptions, Stepper
-from models.wrapper import Wrapper, bare, map_tensors
-from utils import utils_model
-from utils.utils_bnorm import can_fold, fold_batchnorm
-from utils.utils_errors import InputError
-from utils.utils_registry import Registry
-from utils.utils_schema import Block, Declaration, Options
-from utils.utils_task import Request
-from utils.utils_weights import load_weights, save_weights
+from kairkit.config.registry import Declaration, Registry
+from kairkit.config.schema import Block, Options
+from kairkit.core.errors import InputError
+from kairkit.engine import discovery
+from kairkit.engine.state import TaskState
+from kairkit.engine.stepper import ParallelOptions, StepOptions, Stepper
+from kairkit.engine.wrapper import Wrapper, bare, map_tensors
+from kairkit.inference.request import Request
+from kairkit.metrics import protocol
+from kairkit.nn import summary
+from kairkit.optim import optimizers
+from kairkit.optim.ema import AverageOptions, update_average
+from kairkit.optim.files import read_optimizer, write_optimizer
+from kairkit.optim.schedules import Schedule, ScheduleOptions
+from kairkit.weights.files import load_weights, save_weights
+from kairkit.weights.folding import can_fold, fold_batchnorm
+
+from .parts import loading, photos
+from .select_network import NETWORKS
 
 logger = logging.getLogger("train")
 
@@ -190,15 +195,15 @@ class ModelBase(ABC):
 
     def current_scores(self) -> dict[str, Any]:
         """The figures of the last `test`, the deciding one first: PSNR and SSIM for pictures, and the losses."""
-        return {**scoring.score_visuals(self.current_visuals() or {}, self.opt), **self._test_losses}
+        return {**protocol.score_visuals(self.current_visuals() or {}, self.opt), **self._test_losses}
 
     def summarize_scores(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         """A test set's figures from those of its samples. A tensor is shown as a picture, and a dict as a table."""
-        return scoring.means(items)
+        return protocol.means(items)
 
     def describe_protocol(self) -> str:
         """What a reader needs in order to compare the scores with others."""
-        return scoring.describe_protocol(self.opt)
+        return protocol.describe_protocol(self.opt)
 
     def predict(self, request: Request) -> int:
         """Run on the user's own files, for `main_test.py --input`. Returns the number of files that failed."""
@@ -236,6 +241,10 @@ class ModelBase(ABC):
         """Read the weights that `path` names. On a resume, those are the checkpoint's."""
         loading.load_networks(self)
 
+    def load_for_testing(self) -> None:
+        """In place of `init_train`: see that G is the one in `path.pretrained_netG`, which may be an ONNX file."""
+        loading.load_trained(self)
+
     def load_optimizers(self) -> None:
         for label, optimizer in discovery.optimizers(self).items():
             if path := loading.optimizer_file(self.opt, label):
@@ -259,11 +268,11 @@ class ModelBase(ABC):
 
     def save_optimizer(self, save_dir: str, optimizer: Optimizer, optimizer_label: str, iter_label: int | str) -> None:
         path = os.path.join(save_dir, f"{iter_label}_{optimizer_label}.pth")
-        optimizers.write_optimizer(path, optimizer)
+        write_optimizer(path, optimizer)
         self.state.note_file(optimizer, path)
 
     def load_optimizer(self, load_path: str, optimizer: Optimizer) -> None:
-        optimizers.read_optimizer(load_path, optimizer)
+        read_optimizer(load_path, optimizer)
         self.state.note_file(optimizer, load_path)
 
     def describe_weights(self, network: nn.Module, label: str) -> dict[str, Any]:
@@ -297,10 +306,10 @@ class ModelBase(ABC):
     # Descriptions
 
     def describe_network(self, network: nn.Module) -> str:
-        return utils_model.describe_model(bare(network), "Networks name")
+        return summary.describe_model(bare(network), "Networks name")
 
     def describe_params(self, network: nn.Module) -> str:
-        return utils_model.describe_params(bare(network))
+        return summary.describe_params(bare(network))
 
     def info_network(self) -> str:
         return "".join(self.describe_network(net) for label, net in discovery.networks(self).items() if label != "E")

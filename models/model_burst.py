@@ -10,21 +10,22 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from models.frozen import freeze
-from models.loading import encoder_file
-from models.loss_contrastive import nt_xent, require_whole_batch
-from models.model_base import ModelBase
-from models.scoring import TestOptions, score_visuals
-from models.select_network import define_G, network_declarations
-from utils.utils_bursts import restore_bursts
-from utils.utils_errors import InputError
-from utils.utils_inference import run_network
-from utils.utils_limits import Limits
-from utils.utils_metrics import image_scores
-from utils.utils_registry import Registry
-from utils.utils_schema import Block, Options
-from utils.utils_task import Request
-from utils.utils_weights import load_weights, read_weights
+from kairkit.config.registry import Registry
+from kairkit.config.schema import Block, Options
+from kairkit.core.errors import InputError
+from kairkit.inference.request import Request
+from kairkit.inference.tiling import run_network
+from kairkit.metrics.pictures import image_scores
+from kairkit.metrics.protocol import TestOptions, score_visuals
+from kairkit.nn.frozen import freeze
+from kairkit.nn.limits import Limits
+from kairkit.weights.files import load_weights, read_weights
+from kairkit.weights.newest import encoder_file
+
+from .loss_contrastive import nt_xent, require_whole_batch
+from .model_base import ModelBase
+from .parts.bursts import restore_bursts
+from .select_network import define_G, network_declarations
 
 logger = logging.getLogger("train")
 
@@ -42,7 +43,9 @@ class BurstLossOptions(Options):
 
 class ModelBurst(ModelBase):
     declarations = (*ModelBase.declarations, Block(("train",), BurstLossOptions), Block(("test",), TestOptions))
-    generators = Registry("burst network", {"burst": "models.network_burst:DenoisingBlock"}, network_declarations)
+    generators = Registry(
+        "burst network", {"burst": "kairkit.models.network_burst:DenoisingBlock"}, network_declarations
+    )
     trained = ("G",)
 
     def __init__(self, opt: dict[str, Any]) -> None:

@@ -6,14 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from models.model_labelling import ModelLabelling
-from models.network_classifier import load_classifier
-from models.quantization import is_calibrated
-from models.select_network import CLASSIFIERS, define_G
-from utils.utils_errors import InputError
-from utils.utils_predictions import label_images
-from utils.utils_task import Request
-from utils.utils_transforms import preparation_of
+from kairkit.core.errors import InputError
+from kairkit.inference.request import Request
+from kairkit.media.preparation import preparation_of
+
+from .backbones.quantization import is_calibrated
+from .model_labelling import ModelLabelling
+from .network_classifier import load_classifier
+from .parts.predictions import label_images
+from .select_network import CLASSIFIERS, define_G
 
 logger = logging.getLogger("train")
 

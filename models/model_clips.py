@@ -10,23 +10,24 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from models.clip_features import ClipFeatures
-from models.model_labelling import ModelLabelling
-from models.select_network import define_G, network_declarations
-from utils.utils_clips import FOLDER, NAME, ClipFinder, SamplingOptions, list_clips
-from utils.utils_csv import read_csv
-from utils.utils_errors import InputError
-from utils.utils_files import atomic_write
-from utils.utils_folders import suffix_of
-from utils.utils_predictions import label_files
-from utils.utils_registry import Registry
-from utils.utils_schema import Block, Options
-from utils.utils_task import Request
-from utils.utils_video import choose_frames
+from kairkit.config.registry import Registry
+from kairkit.config.schema import Block, Options
+from kairkit.core.errors import InputError
+from kairkit.core.files import atomic_write
+from kairkit.core.folders import suffix_of
+from kairkit.inference.request import Request
+from kairkit.media.clips import FOLDER, NAME, ClipFinder, SamplingOptions, list_clips
+from kairkit.media.csv_files import read_csv
+from kairkit.media.video import choose_frames
+
+from .model_labelling import ModelLabelling
+from .parts.clip_features import ClipFeatures
+from .parts.predictions import label_files
+from .select_network import define_G, network_declarations
 
 HEADS = Registry(
     "clip head",
-    {"cnn": "models.network_clips:MeanOverTime", "rnn": "models.network_clips:Recurrent"},
+    {"cnn": "kairkit.models.network_clips:MeanOverTime", "rnn": "kairkit.models.network_clips:Recurrent"},
     network_declarations,
 )
 

@@ -7,14 +7,16 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from models.model_base import ModelBase
-from models.select_network import define_G, network_declarations
-from utils.utils_errors import InputError
-from utils.utils_features import knn_accuracy, write_features
-from utils.utils_registry import Registry
-from utils.utils_schema import Block, Options
-from utils.utils_task import Request
-from utils.utils_transforms import preparation_of
+from kairkit.config.registry import Registry
+from kairkit.config.schema import Block, Options
+from kairkit.core.errors import InputError
+from kairkit.inference.request import Request
+from kairkit.media.preparation import preparation_of
+from kairkit.metrics.neighbours import knn_accuracy
+
+from .model_base import ModelBase
+from .parts.feature_files import write_features
+from .select_network import define_G, network_declarations
 
 
 class NeighbourOptions(Options):
@@ -26,7 +28,7 @@ class NeighbourOptions(Options):
 
 class ModelContrastive(ModelBase):
     declarations = (*ModelBase.declarations, Block(("test",), NeighbourOptions, "knn_"))
-    generators = Registry("encoder", {"encoder": "models.network_encoder:Encoder"}, network_declarations)
+    generators = Registry("encoder", {"encoder": "kairkit.models.network_encoder:Encoder"}, network_declarations)
     trained = ("G",)
     test_batch_size = 64
     tested_part = "backbone"  # so an ONNX export gives the features, not their projections

@@ -10,13 +10,15 @@ import torch
 from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
-from models.loading import ParamOptions
-from models.loss_gan import GANLoss
-from models.loss_perceptual import PerceptualLoss
-from models.model_plain import ModelPlain
-from models.optimizers import optimizer_declarations
-from models.select_network import DISCRIMINATORS, define_D
-from utils.utils_schema import Block, Choice, Options
+from kairkit.config.registry import Choice
+from kairkit.config.schema import Block, Options
+from kairkit.optim.optimizers import optimizer_declarations
+
+from .loss_gan import GANLoss
+from .loss_perceptual import PerceptualLoss
+from .model_plain import ModelPlain
+from .parts.loading import ParamOptions
+from .select_network import DISCRIMINATORS, define_D
 
 logger = logging.getLogger("train")
 

@@ -10,23 +10,24 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from models.anchors import decode, from_pixels, iou, to_pixels
-from models.loss_grounding import GroundingLossOptions, grounding_losses
-from models.model_base import ModelBase
-from models.select_network import define_G, network_declarations
-from models.vocabulary import VectorFileOptions, Vocabulary, VocabularyOptions
-from utils.utils_errors import InputError, RunError, some
-from utils.utils_grounding import draw_boxes, stretch
-from utils.utils_image import tensor2uint, uint2tensor3
-from utils.utils_imageio import Picture, read_image
-from utils.utils_registry import Registry
-from utils.utils_restore import noting_failure, plan_results, write_result
-from utils.utils_schema import Block, Options
-from utils.utils_task import Request
-from utils.utils_weights import read_weights
-from utils.utils_words import split_words
+from kairkit.config.registry import Registry
+from kairkit.config.schema import Block, Options
+from kairkit.core.errors import InputError, RunError, some
+from kairkit.inference.outputs import noting_failure, plan_results, write_result
+from kairkit.inference.request import Request
+from kairkit.media.arrays import tensor2uint, uint2tensor3
+from kairkit.media.drawing import draw_boxes, stretch
+from kairkit.media.imageio import Picture, read_image
+from kairkit.media.words import split_words
+from kairkit.weights.files import read_weights
 
-GROUNDERS = Registry("grounding network", {"zsgnet": "models.network_zsgnet:ZSGNet"}, network_declarations)
+from .loss_grounding import GroundingLossOptions, grounding_losses
+from .model_base import ModelBase
+from .parts.anchors import decode, from_pixels, iou, to_pixels
+from .parts.vocabulary import VectorFileOptions, Vocabulary, VocabularyOptions
+from .select_network import define_G, network_declarations
+
+GROUNDERS = Registry("grounding network", {"zsgnet": "kairkit.models.network_zsgnet:ZSGNet"}, network_declarations)
 
 _PICTURE_SIDE = 320
 _UNSEEN_IN_WEIGHTS = ("ratios", "scales", "scale_factor", "do_norm", "use_lang", "use_img")  # no tensor's shape tells

@@ -8,9 +8,10 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
-from models.model_base import ModelBase
-from utils.utils_accuracy import score_logits, summarize_classes
-from utils.utils_schema import Block, Options
+from kairkit.config.schema import Block, Options
+from kairkit.metrics.classes import score_logits, summarize_classes
+
+from .model_base import ModelBase
 
 
 class LabellingOptions(Options):

@@ -9,12 +9,13 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from models.ema import update_average
-from models.loss_contrastive import gather, info_nce
-from models.model_contrastive import ModelContrastive
-from utils import utils_dist
-from utils.utils_errors import InputError
-from utils.utils_schema import Block, Options
+from kairkit.config.schema import Block, Options
+from kairkit.core import ranks
+from kairkit.core.errors import InputError
+from kairkit.optim.ema import update_average
+
+from .loss_contrastive import gather, info_nce
+from .model_contrastive import ModelContrastive
 
 logger = logging.getLogger("train")
 
@@ -86,17 +87,17 @@ class ModelMoCo(ModelContrastive):
         queries = F.normalize(self.netG(views[:, 0]), dim=1)
         keys = self.encode_keys(views[:, 1])
         self._keys = [*self._keys, keys][-self.stepper.parts :]
-        own_keys = keys.split(len(queries))[utils_dist.get_rank()]
+        own_keys = keys.split(len(queries))[ranks.get_rank()]
         loss, top1 = info_nce(queries, own_keys, self.netQueue.keys, self.options.temperature)
         return {"G_loss": loss, "positive_top1": top1}
 
     @torch.no_grad()
     def encode_keys(self, images: Tensor) -> Tensor:
         """The keys of all ranks, in order. Each is normalised among other images than its query was."""
-        rank, world_size = utils_dist.get_dist_info()
+        rank, world_size = ranks.get_dist_info()
         images = gather(images)
         order = torch.randperm(len(images), device=images.device)
-        utils_dist.copy_from_main([order])
+        ranks.copy_from_main([order])
         share = images[order.chunk(world_size)[rank]]
         parts = min(-(-self.options.key_batches // world_size), max(len(share) // 2, 1))  # BatchNorm needs two images
         shuffled = gather(torch.cat([self.netK(part) for part in share.tensor_split(parts)]))

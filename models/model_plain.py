@@ -7,17 +7,18 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from models import photos
-from models.model_base import ModelBase
-from models.scoring import TestOptions, require_same_shape
-from models.select_loss import define_loss, loss_declarations
-from models.select_network import define_G
-from utils.utils_errors import InputError
-from utils.utils_inference import run_network
-from utils.utils_limits import limits_of
-from utils.utils_regularizers import regularizer_clip, regularizer_orth
-from utils.utils_schema import Block, Options
-from utils.utils_task import Request
+from kairkit.config.schema import Block, Options
+from kairkit.core.errors import InputError
+from kairkit.inference.request import Request
+from kairkit.inference.tiling import run_network
+from kairkit.metrics.protocol import TestOptions, require_same_shape
+from kairkit.nn.limits import limits_of
+from kairkit.optim.regularizers import regularizer_clip, regularizer_orth
+
+from .model_base import ModelBase
+from .parts import photos
+from .select_loss import define_loss, loss_declarations
+from .select_network import define_G
 
 
 class RegularizerOptions(Options):

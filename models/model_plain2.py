@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from models.model_plain import ModelPlain
-from models.photos import noise_level
+from .model_plain import ModelPlain
+from .parts.photos import noise_level
 
 
 class ModelPlain2(ModelPlain):

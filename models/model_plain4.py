@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from models.model_plain import ModelPlain
-from models.photos import noise_level
-from utils.utils_kernels import anisotropic_gaussian, usrnet_test_kernel
+from kairkit.degradations.kernels import anisotropic_gaussian, usrnet_test_kernel
+
+from .model_plain import ModelPlain
+from .parts.photos import noise_level
 
 logger = logging.getLogger("train")
 

@@ -6,10 +6,11 @@ from typing import Any
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from models.loss_contrastive import nt_xent, require_whole_batch
-from models.model_contrastive import ModelContrastive
-from utils.utils_dist import get_world_size
-from utils.utils_schema import Block, Options
+from kairkit.config.schema import Block, Options
+from kairkit.core.ranks import get_world_size
+
+from .loss_contrastive import nt_xent, require_whole_batch
+from .model_contrastive import ModelContrastive
 
 logger = logging.getLogger("train")
 

@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from models.backbones import BackboneSpec, build_backbone
-from models.features import encode, skip_channels
-from models.network_encoder import ProjectorStyle, ProjectorWidths, build_projector
+from .backbones import BackboneSpec, build_backbone
+from .backbones.features import encode, skip_channels
+from .network_encoder import ProjectorStyle, ProjectorWidths, build_projector
 
 _VECTOR_CHANNELS = 32
 _AVERAGED = {"h": ("h",), "skip": ("skips",), "full": ("h", "skips")}

@@ -5,13 +5,14 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from models.backbone_base import store_as
-from models.backbones import BackboneSpec, build_backbone
-from models.network_resnet import VARIANTS
-from models.quantization import quantize
-from utils.utils_bnorm import fold_batchnorm
-from utils.utils_files import StrPath
-from utils.utils_weights import load_weights, read_weights
+from kairkit.core.files import StrPath
+from kairkit.weights.files import load_weights, read_weights
+from kairkit.weights.folding import fold_batchnorm
+
+from .backbones import BackboneSpec, build_backbone
+from .backbones.base import store_as
+from .backbones.quantization import quantize
+from .backbones.resnet import VARIANTS
 
 
 class Classifier(nn.Module):

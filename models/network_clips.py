@@ -7,9 +7,10 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
-from models.backbone_base import Backbone
-from models.backbones import BackboneSpec, build_backbone
-from models.frozen import freeze
+from kairkit.nn.frozen import freeze
+
+from .backbones import BackboneSpec, build_backbone
+from .backbones.base import Backbone
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 

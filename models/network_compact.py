@@ -4,8 +4,9 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from models.basicblock import ResBlock, conv
-from utils.utils_limits import Limits
+from kairkit.nn.limits import Limits
+
+from .basicblock import ResBlock, conv
 
 
 class CompactSR(nn.Module):

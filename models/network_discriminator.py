@@ -8,8 +8,9 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.utils import spectral_norm  # not the parametrisation: checkpoints hold this one's keys
 
-from models.basicblock import ActMode, activation, conv
-from utils.utils_errors import InputError
+from kairkit.core.errors import InputError
+
+from .basicblock import ActMode, activation, conv
 
 
 class _VGGDiscriminator(nn.Module):

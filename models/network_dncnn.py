@@ -3,8 +3,9 @@
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from models.basicblock import ActMode, chain, conv, local_reach, plain_stack
-from utils.utils_limits import Limits
+from kairkit.nn.limits import Limits
+
+from .basicblock import ActMode, chain, conv, local_reach, plain_stack
 
 
 class DnCNN(nn.Module):

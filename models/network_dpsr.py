@@ -2,8 +2,8 @@
 
 from pydantic import PositiveInt
 
-from models.basicblock import ActMode, UpsampleMode
-from models.network_msrresnet import MSRResNet0
+from .basicblock import ActMode, UpsampleMode
+from .network_msrresnet import MSRResNet0
 
 
 class MSRResNet_prior(MSRResNet0):

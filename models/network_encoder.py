@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from models.backbones import BackboneSpec, build_backbone
+from .backbones import BackboneSpec, build_backbone
 
 ProjectorWidths = Annotated[list[PositiveInt], Field(min_length=1)]
 ProjectorStyle = Literal["bias", "batchnorm", "plain"]

@@ -5,8 +5,10 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from models.basicblock import ActMode, conv, local_reach, pad_to_multiple, plain_stack
-from utils.utils_limits import Limits
+from kairkit.nn.limits import Limits
+from kairkit.nn.padding import pad_to_multiple
+
+from .basicblock import ActMode, conv, local_reach, plain_stack
 
 
 class FFDNet(nn.Module):

@@ -6,8 +6,9 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from models.basicblock import ActMode, chain, conv, conv_act, local_reach, residual_trunk, upsample
-from utils.utils_limits import Limits
+from kairkit.nn.limits import Limits
+
+from .basicblock import ActMode, chain, conv, conv_act, local_reach, residual_trunk, upsample
 
 
 class IMDN(nn.Module):

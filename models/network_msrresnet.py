@@ -6,7 +6,9 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from models.basicblock import (
+from kairkit.nn.limits import Limits
+
+from .basicblock import (
     ActMode,
     ResBlock,
     UpsampleMode,
@@ -18,7 +20,6 @@ from models.basicblock import (
     start_small,
     upsampling_factors,
 )
-from utils.utils_limits import Limits
 
 
 class MSRResNet0(nn.Module):

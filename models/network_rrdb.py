@@ -5,16 +5,9 @@ import logging
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from models.basicblock import (
-    ActMode,
-    ResidualInResidual,
-    UpsampleMode,
-    chain,
-    enlarging_tail,
-    local_reach,
-    residual_trunk,
-)
-from utils.utils_limits import Limits
+from kairkit.nn.limits import Limits
+
+from .basicblock import ActMode, ResidualInResidual, UpsampleMode, chain, enlarging_tail, local_reach, residual_trunk
 
 logger = logging.getLogger("train")
 

@@ -6,8 +6,9 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from models.basicblock import ResidualInResidual, conv, start_small
-from utils.utils_limits import Limits
+from kairkit.nn.limits import Limits
+
+from .basicblock import ResidualInResidual, conv, start_small
 
 logger = logging.getLogger("train")
 

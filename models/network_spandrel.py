@@ -9,10 +9,11 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from models.select_network import plain_json
-from utils.utils_errors import InputError, import_extra, nearest
-from utils.utils_limits import Limits
-from utils.utils_weights import read_weights
+from kairkit.core.errors import InputError, import_extra, nearest
+from kairkit.nn.limits import Limits
+from kairkit.weights.files import read_weights
+
+from .select_network import plain_json
 
 
 class SpandrelNetwork(nn.Module):

@@ -3,8 +3,9 @@
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from models.basicblock import ActMode, UpsampleMode, local_reach, plain_stack, upsample
-from utils.utils_limits import Limits
+from kairkit.nn.limits import Limits
+
+from .basicblock import ActMode, UpsampleMode, local_reach, plain_stack, upsample
 
 
 class SRMD(nn.Module):

@@ -15,8 +15,10 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from models.basicblock import chain, conv, pad_to_multiple, upsample, upsampling_factors
-from utils.utils_limits import Limits
+from kairkit.nn.limits import Limits
+from kairkit.nn.padding import pad_to_multiple
+
+from .basicblock import chain, conv, upsample, upsampling_factors
 
 _RGB_MEAN = (0.4488, 0.4371, 0.4040)
 _HEAD_WIDTH = 64

@@ -6,19 +6,10 @@ from itertools import pairwise
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from models.basicblock import (
-    ActMode,
-    DownsampleMode,
-    ResBlock,
-    UpsampleMode,
-    chain,
-    conv,
-    downsample,
-    local_reach,
-    upsample,
-)
-from utils.utils_errors import InputError
-from utils.utils_limits import Limits
+from kairkit.core.errors import InputError
+from kairkit.nn.limits import Limits
+
+from .basicblock import ActMode, DownsampleMode, ResBlock, UpsampleMode, chain, conv, downsample, local_reach, upsample
 
 
 class UNetRes(nn.Module):

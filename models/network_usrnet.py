@@ -7,10 +7,12 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from models.basicblock import ActMode, DownsampleMode, UpsampleMode, conv, pad_to_multiple
-from models.network_unet import UNetRes
-from utils.utils_errors import InputError
-from utils.utils_limits import Limits
+from kairkit.core.errors import InputError
+from kairkit.nn.limits import Limits
+from kairkit.nn.padding import pad_to_multiple
+
+from .basicblock import ActMode, DownsampleMode, UpsampleMode, conv
+from .network_unet import UNetRes
 
 
 class USRNet(nn.Module):

@@ -8,9 +8,10 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
-from models.anchors import anchor_shapes, cell_centres, level_anchors
-from models.backbones import BackboneSpec, build_backbone
-from utils.utils_arithmetic import work_out
+from kairkit.config.arithmetic import work_out
+
+from .backbones import BackboneSpec, build_backbone
+from .parts.anchors import anchor_shapes, cell_centres, level_anchors
 
 Factors = Annotated[
     list[Annotated[float, Field(ge=1e-3, le=1e3)]],

@@ -8,11 +8,12 @@ from typing import Any
 import pydantic
 from torch import Tensor, nn
 
-from models.loss import CharbonnierLoss
-from models.loss_ssim import DissimilarityLoss, SSIMLoss
-from utils.utils_errors import InputError, UnknownName
-from utils.utils_registry import Registry
-from utils.utils_schema import Block, Choice, Declaration, Options
+from kairkit.config.registry import Choice, Declaration, Registry
+from kairkit.config.schema import Block, Options
+from kairkit.core.errors import InputError, UnknownName
+
+from .loss import CharbonnierLoss
+from .loss_ssim import DissimilarityLoss, SSIMLoss
 
 logger = logging.getLogger("train")
 
@@ -21,9 +22,9 @@ LOSSES = Registry(
     {
         "l1": "torch.nn:L1Loss",
         "l2": "torch.nn:MSELoss",
-        "l2sum": "models.loss:SummedSquaresLoss",
-        "charbonnier": "models.loss:CharbonnierLoss",
-        "ssim": "models.loss_ssim:SSIMLoss",
+        "l2sum": "kairkit.models.loss:SummedSquaresLoss",
+        "charbonnier": "kairkit.models.loss:CharbonnierLoss",
+        "ssim": "kairkit.models.loss_ssim:SSIMLoss",
     },
 )
 

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from models.model_base import ModelBase
-from utils.utils_errors import InputError
-from utils.utils_onnx import OnnxNetwork, is_onnx
-from utils.utils_registry import Registry
-from utils.utils_schema import Choice, Declaration
-from utils.utils_weights import read_weights
+from kairkit.config.registry import Choice, Declaration, Registry
+from kairkit.core.errors import InputError
+from kairkit.weights.files import read_weights
+
+from .model_base import ModelBase
 
 
 def _declarations(task: Any) -> tuple[Declaration, ...]:
@@ -19,16 +18,16 @@ def _declarations(task: Any) -> tuple[Declaration, ...]:
 MODELS = Registry(
     "model",
     {
-        "plain": "models.model_plain:ModelPlain",
-        "plain2": "models.model_plain2:ModelPlain2",
-        "plain4": "models.model_plain4:ModelPlain4",
-        "gan": "models.model_gan:ModelGAN",
-        "classify": "models.model_classify:ModelClassify",
-        "moco": "models.model_moco:ModelMoCo",
-        "simclr": "models.model_simclr:ModelSimCLR",
-        "burst": "models.model_burst:ModelBurst",
-        "clips": "models.model_clips:ModelClips",
-        "grounding": "models.model_grounding:ModelGrounding",
+        "plain": "kairkit.models.model_plain:ModelPlain",
+        "plain2": "kairkit.models.model_plain2:ModelPlain2",
+        "plain4": "kairkit.models.model_plain4:ModelPlain4",
+        "gan": "kairkit.models.model_gan:ModelGAN",
+        "classify": "kairkit.models.model_classify:ModelClassify",
+        "moco": "kairkit.models.model_moco:ModelMoCo",
+        "simclr": "kairkit.models.model_simclr:ModelSimCLR",
+        "burst": "kairkit.models.model_burst:ModelBurst",
+        "clips": "kairkit.models.model_clips:ModelClips",
+        "grounding": "kairkit.models.model_grounding:ModelGrounding",
     },
     _declarations,
 )
@@ -44,19 +43,14 @@ def define_Model(opt: dict[str, Any]) -> ModelBase:
 
 def load_Model(opt: dict[str, Any]) -> ModelBase:
     """The task with the weights of `path.pretrained_netG`, ready for testing."""
-    model, path = define_Model(opt), opt["path"]["pretrained_netG"]
-    if is_onnx(path):
-        model.netG = OnnxNetwork(path, like=model.get_bare_model(model.netG))
-        model.state.note_file(model.netG, path)
-    model.load()
-    if not model.state.has_loaded(model.get_bare_model(model.netG)):  # a `load` of the user's that only trains
-        model.load_network(path, model.netG)
+    model = define_Model(opt)
+    model.load_for_testing()
     return model
 
 
 def infer_options(path: str, param_key: str = "params") -> dict[str, Any]:
     """Options that run foreign restoration weights, as far as their keys and shapes tell."""
-    from models.infer_network import infer_network
+    from .infer_network import infer_network
 
     try:
         block = infer_network(read_weights(path, param_key).tensors)

@@ -10,12 +10,13 @@ from typing import Any
 import pydantic
 from torch import nn
 
-from models.backbones import names_backbone, without_download
-from models.initialization import InitOptions, init_weights, initialize
-from models.loss_perceptual import VGGFeatureExtractor
-from utils.utils_errors import InputError, UnknownName
-from utils.utils_registry import Registry
-from utils.utils_schema import Block, Declaration, Options, signature_options
+from kairkit.config.registry import Declaration, Registry
+from kairkit.config.schema import Block, Options, signature_options
+from kairkit.core.errors import InputError, UnknownName
+from kairkit.nn.initialization import InitOptions, init_weights, initialize
+
+from .backbones import names_backbone, without_download
+from .loss_perceptual import VGGFeatureExtractor
 
 __all__ = [
     "CLASSIFIERS",
@@ -68,35 +69,37 @@ network_declarations = functools.partial(_declarations, GeneratorInitOptions)
 NETWORKS = Registry(
     "network",
     {
-        "dncnn": "models.network_dncnn:DnCNN",
-        "fdncnn": "models.network_dncnn:FDnCNN",
-        "ircnn": "models.network_dncnn:IRCNN",
-        "ffdnet": "models.network_ffdnet:FFDNet",
-        "srmd": "models.network_srmd:SRMD",
-        "dpsr": "models.network_dpsr:MSRResNet_prior",
-        "msrresnet0": "models.network_msrresnet:MSRResNet0",
-        "msrresnet1": "models.network_msrresnet:MSRResNet1",
-        "rrdb": "models.network_rrdb:RRDB",
-        "rrdbnet": "models.network_rrdbnet:RRDBNet",
-        "imdn": "models.network_imdn:IMDN",
-        "compact": "models.network_compact:CompactSR",
-        "drunet": "models.network_unet:UNetRes",
-        "usrnet": "models.network_usrnet:USRNet",
-        "swinir": "models.network_swinir:SwinIR",
-        "spandrel": "models.network_spandrel:SpandrelNetwork",
+        "dncnn": "kairkit.models.network_dncnn:DnCNN",
+        "fdncnn": "kairkit.models.network_dncnn:FDnCNN",
+        "ircnn": "kairkit.models.network_dncnn:IRCNN",
+        "ffdnet": "kairkit.models.network_ffdnet:FFDNet",
+        "srmd": "kairkit.models.network_srmd:SRMD",
+        "dpsr": "kairkit.models.network_dpsr:MSRResNet_prior",
+        "msrresnet0": "kairkit.models.network_msrresnet:MSRResNet0",
+        "msrresnet1": "kairkit.models.network_msrresnet:MSRResNet1",
+        "rrdb": "kairkit.models.network_rrdb:RRDB",
+        "rrdbnet": "kairkit.models.network_rrdbnet:RRDBNet",
+        "imdn": "kairkit.models.network_imdn:IMDN",
+        "compact": "kairkit.models.network_compact:CompactSR",
+        "drunet": "kairkit.models.network_unet:UNetRes",
+        "usrnet": "kairkit.models.network_usrnet:USRNet",
+        "swinir": "kairkit.models.network_swinir:SwinIR",
+        "spandrel": "kairkit.models.network_spandrel:SpandrelNetwork",
     },
     network_declarations,
 )
-CLASSIFIERS = Registry("classifier", {"classifier": "models.network_classifier:Classifier"}, network_declarations)
+CLASSIFIERS = Registry(
+    "classifier", {"classifier": "kairkit.models.network_classifier:Classifier"}, network_declarations
+)
 DISCRIMINATORS = Registry(
     "discriminator",
     {
-        "discriminator_patchgan": "models.network_discriminator:Discriminator_PatchGAN",
-        "discriminator_unet": "models.network_discriminator:Discriminator_UNet",
-        "discriminator_vgg_96": "models.network_discriminator:Discriminator_VGG_96",
-        "discriminator_vgg_128": "models.network_discriminator:Discriminator_VGG_128",
-        "discriminator_vgg_192": "models.network_discriminator:Discriminator_VGG_192",
-        "discriminator_vgg_128_SN": "models.network_discriminator:Discriminator_VGG_128_SN",
+        "discriminator_patchgan": "kairkit.models.network_discriminator:Discriminator_PatchGAN",
+        "discriminator_unet": "kairkit.models.network_discriminator:Discriminator_UNet",
+        "discriminator_vgg_96": "kairkit.models.network_discriminator:Discriminator_VGG_96",
+        "discriminator_vgg_128": "kairkit.models.network_discriminator:Discriminator_VGG_128",
+        "discriminator_vgg_192": "kairkit.models.network_discriminator:Discriminator_VGG_192",
+        "discriminator_vgg_128_SN": "kairkit.models.network_discriminator:Discriminator_VGG_128_SN",
     },
     functools.partial(_declarations, DiscriminatorInitOptions),
 )

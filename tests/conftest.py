@@ -27,7 +27,7 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded():
     """So that no test depends on which ones ran before it."""
-    from utils.utils_seed import seed_generators
+    from kairkit.core.seed import seed_generators
 
     seed_generators("tests")
 

@@ -4,8 +4,8 @@ import torch
 from harness import Project, draw_photos
 from torch import nn
 
+from kairkit.core.ranks import get_rank
 from models.model_moco import ModelMoCo
-from utils.utils_dist import get_rank
 
 HERE = f"{__file__}:"
 CONVNET = {"name": "convnet", "widths": [4, 6, 8], "strides": [2, 2, 1]}

@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from tiny_networks import GENERATORS, inputs_for, tiny_network
 
+from kairkit.engine.wrapper import map_tensors
 from models import loss_contrastive, loss_grounding, loss_penalties
 from models.loss_gan import GANLoss
 from models.network_burst import DenoisingBlock
@@ -13,7 +14,6 @@ from models.network_clips import MeanOverTime, Recurrent
 from models.network_encoder import Encoder
 from models.network_zsgnet import ZSGNet
 from models.select_network import DISCRIMINATORS
-from models.wrapper import map_tensors
 
 _CONVNET = {"name": "convnet", "widths": [4, 6, 8], "strides": [2, 2, 2]}
 _RESNET = {"name": "resnet18", "width": 4}

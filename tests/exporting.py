@@ -6,7 +6,7 @@ import pytest
 from harness import assignments
 from torch import nn
 
-from models import export
+from kairkit.exporting import formats
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -24,7 +24,7 @@ def run_export(project, kind, *flags, changes=None):
     return project.command("main_export", "--format", kind, *assignments(changes), *flags)
 
 
-def fold_wrongly(network, fold=export.fold_batchnorm):
+def fold_wrongly(network, fold=formats.fold_batchnorm):
     for layer in network.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.eps += 0.5 * float(layer.running_var.mean())

@@ -5,7 +5,7 @@ import torch
 from harness import Project, draw_photos
 from torch import nn
 
-from utils.utils_option import read_layers
+from kairkit.config.options import read_layers
 
 _PHOTO = (104, 112)  # holds the 96 pixels that a VGG discriminator insists on
 

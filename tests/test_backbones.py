@@ -11,15 +11,15 @@ from harness import assert_identical
 from torch import nn
 from torch.nn import functional as F
 
+from kairkit.core.errors import InputError
+from kairkit.nn.frozen import freeze
+from kairkit.weights.files import load_backbone, load_weights, save_weights
+from kairkit.weights.folding import fold_batchnorm
 from models.backbones import build_backbone
-from models.frozen import freeze
+from models.backbones.quantization import Rounder, Rounding, is_calibrated, quantize
+from models.backbones.resnet import VARIANTS, SamePadding
 from models.network_classifier import load_classifier
-from models.network_resnet import VARIANTS, SamePadding
-from models.quantization import Rounder, Rounding, is_calibrated, quantize
 from models.select_network import CLASSIFIERS, build_network, define_G
-from utils.utils_bnorm import fold_batchnorm
-from utils.utils_errors import InputError
-from utils.utils_weights import load_backbone, load_weights, save_weights
 
 MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
 SLIM = {"name": "resnet50", "width": 4}

@@ -3,7 +3,8 @@ import torch
 from tiny_networks import inputs_for, tiny_network
 from torch import nn
 
-from utils.utils_bnorm import add_bn, can_fold, deleteLayer, fold_batchnorm, merge_bn, tidy_sequential
+from kairkit.weights.folding import can_fold, fold_batchnorm
+from utils.utils_bnorm import add_bn, deleteLayer, merge_bn, tidy_sequential
 
 
 class Wired(nn.Module):

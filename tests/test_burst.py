@@ -7,11 +7,11 @@ from contrastive_parts import CONVNET, OPTIONS, class_project, under
 from harness import Project, assert_identical, draw_photos
 
 from data.select_dataset import define_Dataset
+from kairkit.core.errors import InputError
+from kairkit.core.seed import seed_generators
+from kairkit.media.imageio import read_image, write_image
 from models.network_burst import DenoisingBlock
 from models.network_encoder import Encoder
-from utils.utils_errors import InputError
-from utils.utils_imageio import read_image, write_image
-from utils.utils_seed import seed_generators
 
 AGGREGATIONS = [("id", "full"), ("mean", "h"), ("mean", "skip"), ("mean", "full")]
 REAL = {

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from utils import utils_cache
-from utils.utils_cache import cache_folder, cache_size, cached_array, clear_cache, file_key
-from utils.utils_errors import InputError
+from kairkit.core import cache as array_cache
+from kairkit.core.cache import cache_folder, cache_size, cached_array, clear_cache, file_key
+from kairkit.core.errors import InputError
 
 ENTRY_BYTES = 102_400  # what `values` takes on disk
 
@@ -37,7 +37,7 @@ def was_cached(number):
 
 def forget():
     """Drop what this process remembers, as a later run would."""
-    utils_cache._store.cache_clear()
+    array_cache._store.cache_clear()
 
 
 def allow(monkeypatch, entries):
@@ -153,7 +153,7 @@ def test_key_follows_the_file(tmp_path):
 def test_more_entries_than_open_files():
     script = """
 import resource, numpy as np, torch
-from utils.utils_cache import cached_array
+from kairkit.core.cache import cached_array
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 for number in range(200):
     cached_array(str(number), lambda: np.full(4, number))

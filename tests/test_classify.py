@@ -11,12 +11,12 @@ from PIL import Image
 
 from data.dataset_classes import list_classes
 from data.select_dataset import define_Dataset
+from kairkit.config.options import read_layers
+from kairkit.core.errors import InputError
+from kairkit.media.preparation import preparation_of, prepare
+from kairkit.metrics.classes import score_logits, summarize_classes
+from models.parts.predictions import write_csv
 from models.select_network import define_G
-from utils.utils_accuracy import score_logits, summarize_classes
-from utils.utils_errors import InputError
-from utils.utils_option import read_layers
-from utils.utils_predictions import write_csv
-from utils.utils_transforms import preparation_of, prepare
 
 COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
 CONVNET = {"name": "convnet", "widths": [6, 8]}

@@ -8,11 +8,11 @@ import torch
 from harness import ROOT, Project, assert_identical
 from videos import draw_frames, draw_videos, write_frames, write_video
 
-from models.clip_features import ClipFeatures
-from models.guard import changing_buffers
+from kairkit.engine.guard import changing_buffers
+from kairkit.media.video import read_frames
 from models.model_clips import HEADS
+from models.parts.clip_features import ClipFeatures
 from models.select_network import build_network
-from utils.utils_video import read_frames
 
 BACKBONE = {"name": "convnet", "widths": [8, 16], "strides": [2, 2]}
 PREPARATION = {"image_size": 16, "resize": 16, "interpolation": "bilinear"}
@@ -59,7 +59,9 @@ def trained(tmp_path_factory):
 def decoded(monkeypatch):
     """The clips that went through the backbone."""
     clips = []
-    monkeypatch.setattr("models.clip_features.read_frames", lambda *args: clips.append(args[0]) or read_frames(*args))
+    monkeypatch.setattr(
+        "kairkit.models.parts.clip_features.read_frames", lambda *args: clips.append(args[0]) or read_frames(*args)
+    )
     return clips
 
 

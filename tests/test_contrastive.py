@@ -8,12 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from kairkit.core.errors import InputError
+from kairkit.metrics import neighbours
+from kairkit.metrics.neighbours import knn_accuracy
+from kairkit.optim.files import set_optimizer_state
+from kairkit.optim.optimizers import build_optimizer
 from models.loss_contrastive import info_nce, nt_xent
 from models.model_moco import Queue
-from models.optimizers import build_optimizer, set_optimizer_state
-from utils import utils_features
-from utils.utils_errors import InputError
-from utils.utils_features import knn_accuracy
 
 
 @pytest.mark.parametrize("views", [2, 3])
@@ -82,7 +83,7 @@ def test_lars_moves_a_weight_of_zero_and_refuses_the_state_of_sgd():
 
 
 def test_nearest_neighbours_equal_a_loop(monkeypatch):
-    monkeypatch.setattr(utils_features, "_QUERIES_AT_ONCE", 16)
+    monkeypatch.setattr(neighbours, "_QUERIES_AT_ONCE", 16)
     labels = torch.arange(50) % 3
     features, correct = torch.randn(50, 6) + F.one_hot(labels, 6), 0
     for index, feature in enumerate(features):

@@ -1,7 +1,7 @@
 import pytest
 
-from utils.utils_csv import read_csv
-from utils.utils_errors import InputError
+from kairkit.core.errors import InputError
+from kairkit.media.csv_files import read_csv
 
 PLAIN = 'img_id,bbox,query\na.jpg,"[1, 2, 3, 4]",the café\nb.jpg,"[5, 6, 7, 8]",a dog\n'
 ROWS = [

@@ -7,9 +7,9 @@ import pytest
 from videos import draw_frames, write_frames, write_video
 
 from data.select_dataset import define_Dataset
-from utils.utils_clips import list_clips
-from utils.utils_errors import InputError
-from utils.utils_video import choose_frames, count_frames, read_frames
+from kairkit.core.errors import InputError
+from kairkit.media.clips import list_clips
+from kairkit.media.video import choose_frames, count_frames, read_frames
 
 HEADER = "Video_index,Video_name,Video_category,Start_times,Action_labels"
 NAMES = ["a/clip1-720p.mp4", "a/clip10.mp4", "a/take.mp4", "a/take-2.mp4", "a/take-3.mp4", "b/take.avi"]

@@ -8,9 +8,9 @@ from PIL import Image
 
 from data import scenes
 from data.select_dataset import define_Dataset
-from utils.utils_errors import InputError
-from utils.utils_seed import seed_generators
-from utils.utils_words import read_word_vectors
+from kairkit.core.errors import InputError
+from kairkit.core.seed import seed_generators
+from kairkit.media.words import read_word_vectors
 
 BOX = [10, 8, 30, 20]
 

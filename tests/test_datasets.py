@@ -14,11 +14,11 @@ from data import dataset_base, dataset_srmd
 from data.dataset_dncnn import DatasetDnCNN
 from data.dataset_restoration import RestorationDataset
 from data.select_dataset import DATASETS, define_Dataset
-from utils.utils_errors import InputError
+from kairkit.core.errors import InputError
+from kairkit.core.seed import seed_generators
+from kairkit.degradations.kernels import anisotropic_gaussian, kernel_code
+from kairkit.media.imageio import write_image
 from utils.utils_image import augment_img, imresize_np, tensor2single3, to_float
-from utils.utils_imageio import write_image
-from utils.utils_kernels import anisotropic_gaussian, kernel_code
-from utils.utils_seed import seed_generators
 
 _CLASSES = {DATASETS.resolve(name): name for name in reversed(DATASETS.entries)}
 RESTORATION_TYPES = sorted(name for dataset, name in _CLASSES.items() if issubclass(dataset, RestorationDataset))

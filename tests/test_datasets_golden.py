@@ -6,18 +6,18 @@ import numpy as np
 import pytest
 
 from data.select_dataset import define_Dataset
-from utils import utils_kernels
+from kairkit.core.seed import seed_generators
+from kairkit.degradations import kernels
+from kairkit.media.imageio import read_image, write_image
 from utils.utils_image import imresize_np, tensor2single3
-from utils.utils_imageio import read_image, write_image
-from utils.utils_seed import seed_generators
 
 TEST_CASES = """l l_grey_as_rgb dncnn_grey dncnn_colour dnpatch ffdnet fdncnn sr_x2 sr_x3 sr_x4_grey sr_paired srmd dpsr
 usrnet usrnet_x2 jpeg_colour jpeg_grey jpeg_grey_from_colour plain plainpatch"""
 TRAIN_CASES = """dncnn ffdnet fdncnn dpsr srmd usrnet motion_kernel gaussian_kernel jpeg_grey jpeg_colour bsrgan_x4
 bsrgan_x2 bsrgan_plus_x4 bsrgan_plus_x4_sharp_shuffled"""
 GENERATORS = {
-    "motion_kernel": utils_kernels.random_motion_kernel,
-    "gaussian_kernel": utils_kernels.random_shifted_gaussian,
+    "motion_kernel": kernels.random_motion_kernel,
+    "gaussian_kernel": kernels.random_shifted_gaussian,
 }
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from scipy import io, ndimage
 
-from data.bsrgan import sharpen
-from data.degradations import blur, blur_and_decimate, reduce_window
-from data.patches import Window
-from utils import utils_kernels as kernels
-from utils.utils_errors import InputError
+from kairkit.core.errors import InputError
+from kairkit.degradations import kernels
+from kairkit.degradations.bsrgan import sharpen
+from kairkit.degradations.operations import blur, blur_and_decimate, reduce_window
+from kairkit.media.patches import Window
 from utils.utils_image import imresize_np, to_float
 
 LOPSIDED = kernels.anisotropic_gaussian(15, 0.6, 9, 1, shift=1.5)

@@ -5,7 +5,7 @@ import sys
 import pytest
 from harness import ROOT, Project
 
-from utils.utils_imageio import read_image
+from kairkit.media.imageio import read_image
 
 TASKS = ["denoising", "sr", "gan", "classify", "moco", "simclr", "burst", "clips", "grounding"]
 

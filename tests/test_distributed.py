@@ -12,9 +12,9 @@ from harness import PATIENCE, ROOT, USER, assert_identical, assignments, free_po
 from test_interruptions import ENDLESS, TROUBLED, WORKERS, assert_all_end, spoilt
 from test_resume import BATCHNORM, GAN, SETUPS
 
-from utils import utils_device
-from utils.utils_dist import first_host
-from utils.utils_errors import InputError
+from kairkit.core import devices
+from kairkit.core.errors import InputError
+from kairkit.core.ranks import first_host
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
@@ -171,13 +171,13 @@ def test_slurm_variables(project):
     [(None, 4, [2, 3], [2, 3]), (None, 2, [0, 1, 2, 3], [0, 1]), ("5,7", 2, [2, 3], [0, 1]), ("", 0, [0], [])],
 )
 def test_gpu_ids_count_among_the_visible_gpus(monkeypatch, visible, count, gpu_ids, used):
-    utils_device._usable_gpus.cache_clear()
+    devices._usable_gpus.cache_clear()
     monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert utils_device.usable_gpus(gpu_ids) == used
+    assert devices.usable_gpus(gpu_ids) == used
     assert os.environ.get("CUDA_VISIBLE_DEVICES") == visible
     if visible is None:
         with pytest.raises(InputError, match="gpu_ids"):
-            utils_device.usable_gpus([9])
+            devices.usable_gpus([9])

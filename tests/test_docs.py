@@ -89,7 +89,9 @@ def test_links_and_named_files_exist(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / file if file else page
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
-    for name in re.findall(r"(?<![\w/])(?:models|data|utils|tests|benchmarks|examples)/\w+\.py\b", text):
+    for name in re.findall(
+        r"(?<![\w/])(?:kairkit|models|data|utils|tests|tools|benchmarks|examples)/[\w/]+\.py\b", text
+    ):
         assert (ROOT / name).is_file() or page.stem == "from-kair", name  # that page names KAIR's files too
 
 

@@ -8,13 +8,14 @@ from exporting import fold_wrongly, one_table_of_operators, run_export  # noqa: 
 from tiny_networks import GENERATORS, inputs_for, tiny_network
 from torch import nn
 
-from models import export, export_int8
-from models.export_calls import Call
-from models.loading import describe
-from utils.utils_imageio import read_image, write_image
-from utils.utils_inference import run_padded
-from utils.utils_onnx import OnnxNetwork, open_session
-from utils.utils_weights import read_description, read_weights, save_weights
+from kairkit.exporting import formats, int8
+from kairkit.exporting.calls import Call
+from kairkit.inference.tiling import run_padded
+from kairkit.media.imageio import read_image, write_image
+from kairkit.nn.onnx import OnnxNetwork
+from kairkit.weights.files import read_description, read_weights, save_weights
+from kairkit.weights.onnx import open_session
+from models.parts.loading import describe
 
 pytest.importorskip("onnxscript")
 
@@ -127,7 +128,7 @@ def test_int8_cannot_saturate_and_keeps_each_channels_mean(tmp_path):
     layer = helper.make_node("Conv", ["x", "w"], ["y"], group=2)
     graph = helper.make_graph([layer], "one layer", *ports, [numpy_helper.from_array(weight.numpy(), "w")])
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8), tmp_path / "a.onnx")
-    export_int8.write_int8(path := tmp_path / "b.onnx", tmp_path / "a.onnx", [Call((x,), {})], pictures=True)
+    int8.write_int8(path := tmp_path / "b.onnx", tmp_path / "a.onnx", [Call((x,), {})], pictures=True)
 
     stored = [numpy_helper.to_array(tensor) for tensor in onnx.load(path).graph.initializer]
     (integers,) = (array for array in stored if array.shape == weight.shape)
@@ -153,7 +154,7 @@ def test_a_graph_that_holds_for_one_input_only_is_refused(project, name, cause, 
 def test_a_wrong_fold_and_a_coarse_int8_leave_no_file(project, monkeypatch):
     project.train(WITH_BATCHNORM).ok()
     before = files_in(project.folder)
-    monkeypatch.setattr(export, "fold_batchnorm", fold_wrongly)
+    monkeypatch.setattr(formats, "fold_batchnorm", fold_wrongly)
     run_export(project, "fused", "--opt", "opt.json", changes=WITH_BATCHNORM).refused("differs", status=1)
     strict = WITH_BATCHNORM | {"export.tolerance": 1e-4}
     run_export(project, "int8", "--opt", "opt.json", changes=strict).refused("RMS", "export.tolerance", status=1)

@@ -7,8 +7,8 @@ from exporting import fold_wrongly, one_table_of_operators, run_export  # noqa: 
 from harness import Project, draw_photos
 from videos import draw_videos
 
-from models import export
-from utils.utils_onnx import OnnxNetwork
+from kairkit.exporting import formats
+from kairkit.nn.onnx import OnnxNetwork
 
 pytest.importorskip("onnxscript")
 
@@ -94,5 +94,5 @@ def test_clips_and_grounding_export_as_weights_only(tmp_path, monkeypatch, task,
     for kind, name in [("fused", "a.pth"), ("safetensors", "a.safetensors")]:
         run_export(project, kind, "--opt", "opt.json", "--output", name).ok()
         assert project.scores(None, "--model_path", name)["mean"] == pytest.approx(source, abs=1e-3)
-    monkeypatch.setattr(export, "fold_batchnorm", fold_wrongly)
+    monkeypatch.setattr(formats, "fold_batchnorm", fold_wrongly)
     run_export(project, "fused", "--opt", "opt.json").refused("differs", status=1)

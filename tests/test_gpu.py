@@ -9,9 +9,9 @@ from device_cases import LOSSES, NETWORKS, moved, total
 from test_resume import BATCHNORM, SETUPS
 from test_training import BATCH, tiny_model
 
-from models.transfers import copied_ahead
-from models.wrapper import Wrapper, to_channels_last
-from utils.utils_imageio import read_image
+from kairkit.engine.transfers import copied_ahead
+from kairkit.engine.wrapper import Wrapper, to_channels_last
+from kairkit.media.imageio import read_image
 
 pytestmark = pytest.mark.gpu
 

@@ -14,10 +14,10 @@ from tiny_networks import inputs_for, tiny_network
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from models.ema import update_average
+from kairkit.engine.transfers import copied_ahead, read_numbers
+from kairkit.engine.wrapper import Wrapper, to_channels_last
+from kairkit.optim.ema import update_average
 from models.loss_perceptual import PerceptualLoss
-from models.transfers import copied_ahead, read_numbers
-from models.wrapper import Wrapper, to_channels_last
 
 CPU = torch.device("cpu")
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from harness import ROOT, Project, draw_photos
 
-from utils.utils_imageio import read_image, write_image
+from kairkit.media.imageio import read_image, write_image
 
 LEFT, RIGHT = [4, 8, 28, 32], [44, 12, 76, 36]
 OPTIONS = {

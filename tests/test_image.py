@@ -11,13 +11,13 @@ import torch.nn.functional as F
 from skimage.color import rgb2ycbcr
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
+from kairkit.core.errors import InputError
+from kairkit.media.imageio import read_image
+from kairkit.metrics.pictures import image_scores
+from kairkit.weights.files import load_weights
 from models.network_dncnn import DnCNN
 from utils import utils_image as util
 from utils import utils_model
-from utils.utils_errors import InputError
-from utils.utils_imageio import read_image
-from utils.utils_metrics import image_scores
-from utils.utils_weights import load_weights
 
 RGB = np.random.default_rng(0).integers(0, 256, (32, 40, 3), dtype=np.uint8)
 NOISY = np.clip(RGB + np.random.default_rng(1).normal(0, 20, RGB.shape), 0, 255).astype(np.uint8)

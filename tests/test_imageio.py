@@ -9,9 +9,9 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
-from utils.utils_errors import InputError, RunError
-from utils.utils_folders import list_images
-from utils.utils_imageio import image_size, read_image, read_picture, write_image
+from kairkit.core.errors import InputError, RunError
+from kairkit.core.folders import list_images
+from kairkit.media.imageio import image_size, read_image, read_picture, write_image
 
 RGB = np.random.default_rng(0).integers(0, 256, (24, 40, 3), dtype=np.uint8)
 GREY, ALPHA = RGB[..., :1], RGB[::-1, :, 1:2]

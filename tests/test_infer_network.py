@@ -8,11 +8,11 @@ import pytest
 import torch
 from tiny_networks import inputs_for, tiny_network
 
+from kairkit.core.errors import InputError
+from kairkit.weights.files import load_weights, read_weights, save_weights
+from kairkit.weights.folding import fold_batchnorm
 from models.infer_network import infer_network
 from models.select_network import build_network, define_G
-from utils.utils_bnorm import fold_batchnorm
-from utils.utils_errors import InputError
-from utils.utils_weights import load_weights, read_weights, save_weights
 
 
 def rebuilt_from(path):

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from utils import utils_inference
-from utils.utils_errors import InputError, RunError
-from utils.utils_inference import run_network
-from utils.utils_limits import Limits
+from kairkit.core.errors import InputError, RunError
+from kairkit.inference import tiling
+from kairkit.inference.tiling import run_network
+from kairkit.nn.limits import Limits
 from utils.utils_model import describe_model, describe_params, find_last_checkpoint, test_mode
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=120)
@@ -96,7 +96,7 @@ def test_tiles_that_disagree_are_blended_without_a_step():
 
 def test_only_large_images_are_tiled(monkeypatch):
     def sizes(h, w, memory, **options):
-        monkeypatch.setattr(utils_inference, "_memory_of", lambda device: memory)
+        monkeypatch.setattr(tiling, "_memory_of", lambda device: memory)
         recorder, L = Recorder(), noise(1, 1, h, w)
         assert torch.equal(run_network(recorder, L, Limits(scale=1, reach=17), **options), L)
         return recorder.sizes

@@ -3,8 +3,8 @@ import torch
 from tiny_networks import tiny_network, tiny_section
 from torch import nn
 
+from kairkit.core.errors import InputError
 from models.select_network import define_D, define_G, init_weights
-from utils.utils_errors import InputError
 
 FAN_IN, FAN_OUT = 32 * 9, 64 * 9
 

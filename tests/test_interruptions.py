@@ -8,7 +8,7 @@ import pytest
 import torch
 from harness import USER, assert_identical
 
-from utils.utils_html import read_data
+from kairkit.run.report.html import read_data
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
@@ -118,7 +118,7 @@ def test_weights_that_overflow_are_never_saved(project):
 
 
 def test_a_mask_of_infinities_is_no_fault():
-    from models.guard import Guard
+    from kairkit.engine.guard import Guard
 
     layer, guard = torch.nn.BatchNorm1d(2), Guard(limit=1)
     layer.register_buffer("mask", torch.tensor([0, -torch.inf]))

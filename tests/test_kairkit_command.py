@@ -3,9 +3,9 @@
 import pytest
 from harness import ROOT, draw_photos
 
-from utils.utils_cache import cache_folder, cache_size
-from utils.utils_option import read_layers
-from utils.utils_recipes import Recipes
+from kairkit.config.options import read_layers
+from kairkit.config.recipes import Recipes
+from kairkit.core.cache import cache_folder, cache_size
 
 RECIPES = Recipes(ROOT / "options")
 

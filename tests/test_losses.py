@@ -7,12 +7,12 @@ import torch
 from recipes import write_formula_vgg
 from torch import nn
 
+from kairkit.core.errors import InputError
 from models.loss import GANLoss, PerceptualLoss, TVLoss, g_path_regularize, gradient_penalty_loss, r1_penalty
 from models.loss_ssim import SSIMLoss
 from models.select_loss import LOSSES, define_loss
 from models.select_network import define_F
 from utils import utils_regularizers
-from utils.utils_errors import InputError
 
 
 @pytest.fixture(scope="module")

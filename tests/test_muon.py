@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from models.muon import Muon, orthogonalize
+from kairkit.optim.muon import Muon, orthogonalize
 
 MUON = {"train.G_optimizer_type": "muon", "netG.nc": 16, "train.fast": True, "train.precision": "fp32"}
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 from tiny_networks import GENERATORS, inputs_for, tiny_network, tiny_section
 
+from kairkit.core.errors import InputError
 from models.select_network import DISCRIMINATORS, NETWORKS, build_network, define_D, define_G
-from utils.utils_errors import InputError
 
 ALL = [*GENERATORS, *DISCRIMINATORS.entries]
 VARIANTS = [

@@ -7,9 +7,9 @@ from harness import ROOT, TINY, USER
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kairkit.config.json_file import MAX_BYTES, MAX_DEPTH, read_json
+from kairkit.core.errors import InputError
 from utils import utils_option
-from utils.utils_errors import InputError
-from utils.utils_json import MAX_BYTES, MAX_DEPTH, read_json
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 

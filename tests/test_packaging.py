@@ -8,9 +8,9 @@ import jsonschema
 import pytest
 from harness import ROOT, USER, assignments
 
+from kairkit.config.json_file import read_json
+from kairkit.media.imageio import read_image
 from tools import write_reference
-from utils.utils_imageio import read_image
-from utils.utils_json import read_json
 
 
 def test_the_wheel_works_in_a_folder_with_its_own_utils_and_models(project, tmp_path_factory):

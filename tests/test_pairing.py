@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from data.pairing import common_size, list_pairs
-from utils.utils_errors import InputError
+from kairkit.core.errors import InputError
 
 
 def pair(folder, targets, inputs, pair_by="name"):

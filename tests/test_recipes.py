@@ -4,8 +4,8 @@ import pytest
 from harness import ROOT, draw_photos
 from recipes import run_shrunk
 
-from utils.utils_imageio import read_image
-from utils.utils_option import read_layers
+from kairkit.config.options import read_layers
+from kairkit.media.imageio import read_image
 
 RECIPES = [
     path

@@ -15,11 +15,11 @@ from harness import USER, draw_photos
 from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 
-from utils.utils_accuracy import summarize_classes
-from utils.utils_evaluation import Result
-from utils.utils_html import read_data
-from utils.utils_html_curves import MOST_POINTS, Curves
-from utils.utils_html_gallery import gallery
+from kairkit.metrics.classes import summarize_classes
+from kairkit.run.evaluation import Result
+from kairkit.run.report.curves import MOST_POINTS, Curves
+from kairkit.run.report.gallery import gallery
+from kairkit.run.report.html import read_data
 
 MARKUP = "</script><!--<img src=x onerror=document.title='ran'>$data &amp; \u2028é"
 FILE_NAME = "&lt;b&gt; 'é' ${x}.png" if os.name == "nt" else "<img src=x onerror=document.title='ran'>.png"

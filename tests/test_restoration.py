@@ -6,7 +6,7 @@ from harness import assert_identical, draw_photos
 from test_resume import GAN, SETUPS
 from tiny_networks import tiny_network, tiny_section
 
-from utils.utils_imageio import read_image, write_image
+from kairkit.media.imageio import read_image, write_image
 
 
 @pytest.mark.parametrize("task", ["plain2", "plain4", "gan"])

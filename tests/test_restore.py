@@ -5,9 +5,9 @@ import pytest
 import torch
 from PIL import Image, ImageCms
 
-from utils.utils_errors import InputError
-from utils.utils_imageio import read_image, read_picture, write_image
-from utils.utils_restore import restore_files
+from kairkit.core.errors import InputError
+from kairkit.inference.photo_files import restore_files
+from kairkit.media.imageio import read_image, read_picture, write_image
 
 DEEP = np.random.default_rng(0).integers(0, 65536, (300, 7, 4), dtype=np.uint16)
 RGBA = (DEEP >> 8).astype(np.uint8)

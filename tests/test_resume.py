@@ -8,7 +8,7 @@ import torch
 from harness import ROOT, USER, assert_identical
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-from utils.utils_checkpoint import STATE_FORMAT, Checkpoints
+from kairkit.run.checkpoints import STATE_FORMAT, Checkpoints
 
 posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 

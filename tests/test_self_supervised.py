@@ -6,11 +6,11 @@ import torch
 from contrastive_parts import CONVNET, HERE, OPTIONS, WITHOUT_BATCHNORM, class_project, under
 from harness import ROOT, assert_identical, draw_photos
 
+from kairkit.config.options import read_layers
+from kairkit.core.errors import InputError
 from models.backbones import build_backbone
-from models.features import frozen_encoder
+from models.backbones.features import frozen_encoder
 from models.select_model import define_Model
-from utils.utils_errors import InputError
-from utils.utils_option import read_layers
 
 RECIPES = [
     path

@@ -18,11 +18,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from test_resume import GAN, SETUPS
 
 import main_test
-from data.sampler import Stream
+from kairkit.media.imageio import read_image
+from kairkit.optim.schedules import Schedule, ScheduleOptions
+from kairkit.stream.sampler import Stream
 from models.model_base import ModelBase
-from models.schedules import Schedule, ScheduleOptions
 from models.select_model import define_Model
-from utils.utils_imageio import read_image
 from utils.utils_option import dict_to_nonedict
 
 BATCH = {"L": torch.rand(4, 1, 12, 12), "H": torch.rand(4, 1, 12, 12)}
@@ -351,7 +351,7 @@ class TestMainTest:
         assert len(list((project.folder / "out").iterdir())) == 2
 
     def test_infinite_scores_stay_valid_json(self, project):
-        from utils.utils_records import to_json
+        from kairkit.run.report.records import to_json
 
         assert json.loads(to_json({"mean": {"psnr": math.inf}})) == {"mean": {"psnr": "inf"}}
 

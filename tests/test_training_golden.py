@@ -142,7 +142,7 @@ def kair_runs(reference, tmp_path, monkeypatch):
     [("tiny_dncnn", None), ("tiny_dncnn", "cuda"), ("tiny_dncnn", "old"), ("tiny_merged", None), ("tiny_gan", None)],
 )
 def test_kairs_half_finished_run_gives_kairs_numbers(kair_runs, name, variant):
-    from utils.utils_run import Run
+    from kairkit.run.folder import Run
 
     if variant:
         shutil.copy(f"variants/{variant}/8_optimizerG.pth", "denoising/tiny_dncnn/models")

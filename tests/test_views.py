@@ -10,9 +10,9 @@ from torchvision.transforms import v2
 
 from data import distortions
 from data.select_dataset import define_Dataset
-from utils.utils_errors import InputError
-from utils.utils_imageio import read_image, write_image
-from utils.utils_seed import seed_generators
+from kairkit.core.errors import InputError
+from kairkit.core.seed import seed_generators
+from kairkit.media.imageio import read_image, write_image
 
 UNCHANGED = {"crop_area": [1, 1], "flip": False, "jitter_prob": 0, "grey_prob": 0, "blur_prob": 0}
 

@@ -15,9 +15,10 @@ from safetensors.torch import load_file, save_file
 from tiny_networks import inputs_for, tiny_network
 from torch import nn
 
-from utils.utils_bnorm import fold_batchnorm
-from utils.utils_errors import InputError
-from utils.utils_weights import load_backbone, load_tensors, load_weights, read_weights, save_weights
+from kairkit.core.errors import InputError
+from kairkit.weights.files import load_backbone, load_weights, read_weights, save_weights
+from kairkit.weights.folding import fold_batchnorm
+from kairkit.weights.tensorfile import load_tensors
 
 
 class Stack(nn.Module):

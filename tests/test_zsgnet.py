@@ -5,11 +5,11 @@ import math
 import pytest
 import torch
 
-from models.anchors import anchor_shapes, decode, encode, from_pixels, iou, level_anchors, to_pixels
+from kairkit.core.errors import InputError
 from models.loss_grounding import GroundingLossOptions, grounding_losses
 from models.model_grounding import GROUNDERS
+from models.parts.anchors import anchor_shapes, decode, encode, from_pixels, iou, level_anchors, to_pixels
 from models.select_network import build_network
-from utils.utils_errors import InputError
 
 SLIM = {"net_type": "zsgnet", "backbone": {"name": "resnet18", "width": 4}, "nc": 4, "nb": 1, "n_words": 5}
 SLIM |= {"emb_dim": 4, "lstm_dim": 3}

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from utils.utils_imageio import write_image
+from kairkit.media.imageio import write_image
 
 SIDE = 32
 

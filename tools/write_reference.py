@@ -10,10 +10,10 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from data.loader import dataset_declarations  # noqa: E402
+from kairkit.config.check import walk  # noqa: E402
+from kairkit.config.run_options import RUN_DECLARATIONS  # noqa: E402
+from kairkit.config.schema import Block, KeyPath  # noqa: E402
 from models.select_model import MODEL_CHOICE  # noqa: E402
-from utils.utils_check import walk  # noqa: E402
-from utils.utils_schema import Block, KeyPath  # noqa: E402
-from utils.utils_settings import RUN_DECLARATIONS  # noqa: E402
 
 Schema = dict[str, Any]
 ANY_DATASET = "<name>"

@@ -1,1 +1,5 @@
-"""Shared machinery. Nothing here imports `models` or `data`."""
+"""KAIR's toolbox, for scripts written against it."""
+
+from kairkit.core.names import answer_for
+
+answer_for(__name__)

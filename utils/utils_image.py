@@ -1,40 +1,40 @@
-"""Number formats, layouts and flips, and every other name that scripts expect of `utils_image`.
+"""KAIR's `utils_image`: reading, writing, converting and scoring images in a script.
 
 Arrays are h x w x C and tensors (N x) C x h x w. No function changes its argument.
 """
 
+import os
 import random
 from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 
-from utils.utils_color import bgr2ycbcr as bgr2ycbcr
-from utils.utils_color import rgb2ycbcr as rgb2ycbcr
-from utils.utils_color import ycbcr2rgb as ycbcr2rgb
-from utils.utils_errors import InputError
-from utils.utils_files import StrPath
-from utils.utils_folders import IMAGE_SUFFIXES, list_images, suffix_of
-from utils.utils_image_compat import *  # noqa: F403
-from utils.utils_imageio import read_image, write_image
-from utils.utils_metrics import calculate_psnr as calculate_psnr
-from utils.utils_metrics import calculate_psnrb as calculate_psnrb
-from utils.utils_metrics import calculate_ssim as calculate_ssim
-from utils.utils_resize import imresize as imresize
-from utils.utils_resize import imresize_np as imresize_np
-
-# mode -> (transpose, then flip top to bottom, flip left to right)
-_AUGMENTATIONS = {
-    0: (False, False, False),
-    1: (True, False, False),
-    2: (False, True, False),
-    3: (True, False, True),
-    4: (False, False, True),
-    5: (True, True, False),
-    6: (False, True, True),
-    7: (True, True, True),
-}
-INVERSE_MODE = (0, 1, 2, 5, 4, 3, 6, 7)
+from kairkit.core.errors import InputError, import_extra
+from kairkit.core.files import StrPath
+from kairkit.core.folders import IMAGE_SUFFIXES, list_images, suffix_of
+from kairkit.media.arrays import INVERSE_MODE as INVERSE_MODE
+from kairkit.media.arrays import augment_img as augment_img
+from kairkit.media.arrays import augment_img_tensor as augment_img_tensor
+from kairkit.media.arrays import imread_uint as imread_uint
+from kairkit.media.arrays import single2tensor3 as single2tensor3
+from kairkit.media.arrays import single2uint as single2uint
+from kairkit.media.arrays import tensor2single as tensor2single
+from kairkit.media.arrays import tensor2uint as tensor2uint
+from kairkit.media.arrays import to_float as to_float
+from kairkit.media.arrays import uint2tensor3 as uint2tensor3
+from kairkit.media.color import bgr2ycbcr as bgr2ycbcr
+from kairkit.media.color import rgb2ycbcr as rgb2ycbcr
+from kairkit.media.color import ycbcr2rgb as ycbcr2rgb
+from kairkit.media.imageio import read_image, write_image
+from kairkit.media.resize import imresize as imresize
+from kairkit.media.resize import imresize_np as imresize_np
+from kairkit.metrics.pictures import calculate_psnr as calculate_psnr
+from kairkit.metrics.pictures import calculate_psnrb as calculate_psnrb
+from kairkit.metrics.pictures import calculate_ssim as calculate_ssim
 
 
 def get_image_paths(dataroot: StrPath | Iterable[StrPath] | None) -> list[str] | None:
@@ -43,12 +43,6 @@ def get_image_paths(dataroot: StrPath | Iterable[StrPath] | None) -> list[str] |
 
 def is_image_file(filename: StrPath) -> bool:
     return suffix_of(filename) in IMAGE_SUFFIXES
-
-
-def imread_uint(path: StrPath, n_channels: int = 3) -> np.ndarray:
-    """h x w x `n_channels` in uint8, to which a 16-bit file is scaled."""
-    image = read_image(path, n_channels)
-    return image if image.dtype == np.uint8 else single2uint(to_float(image))
 
 
 def read_img(path: StrPath) -> np.ndarray:
@@ -69,11 +63,6 @@ def imsave(img: np.ndarray, img_path: StrPath) -> None:
 imwrite = imsave
 
 
-def to_float(array: np.ndarray) -> np.ndarray:
-    """uint8 or uint16 to float32 in [0, 1]."""
-    return np.divide(array, np.iinfo(array.dtype).max, dtype=np.float32)
-
-
 def uint2single(img: np.ndarray) -> np.ndarray:
     return np.divide(img, 255, dtype=np.float32)
 
@@ -82,55 +71,20 @@ def uint162single(img: np.ndarray) -> np.ndarray:
     return np.divide(img, 65535, dtype=np.float32)
 
 
-def single2uint(img: np.ndarray) -> np.ndarray:
-    return np.rint(np.clip(img, 0, 1) * np.float32(255)).astype(np.uint8)
-
-
 def single2uint16(img: np.ndarray) -> np.ndarray:
     return np.rint(np.clip(img, 0, 1) * np.float32(65535)).astype(np.uint16)
-
-
-def single2tensor3(img: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(np.atleast_3d(img).transpose(2, 0, 1).astype(np.float32, order="C"))
 
 
 def single2tensor4(img: np.ndarray) -> torch.Tensor:
     return single2tensor3(img)[None]
 
 
-def uint2tensor3(img: np.ndarray) -> torch.Tensor:
-    return single2tensor3(img).div_(255)
-
-
 def uint2tensor4(img: np.ndarray) -> torch.Tensor:
     return uint2tensor3(img)[None]
 
 
-def tensor2single(img: torch.Tensor) -> np.ndarray:
-    """h x w x C, or h x w for grey, unclipped."""
-    planes = img.detach().squeeze(tuple(range(img.ndim - 2)))  # an image one pixel high keeps that axis
-    return (planes.permute(1, 2, 0) if planes.ndim == 3 else planes).float().cpu().numpy().copy()
-
-
 def tensor2single3(img: torch.Tensor) -> np.ndarray:
     return np.atleast_3d(tensor2single(img))
-
-
-def tensor2uint(img: torch.Tensor) -> np.ndarray:
-    return single2uint(tensor2single(img))
-
-
-def augment_img(img: np.ndarray, mode: int = 0) -> np.ndarray:
-    """One of the eight flips and quarter turns of the first two axes, as a view. `INVERSE_MODE[mode]` undoes it."""
-    transpose, flip_rows, flip_columns = _AUGMENTATIONS[mode]
-    return (img.swapaxes(0, 1) if transpose else img)[:: -1 if flip_rows else 1, :: -1 if flip_columns else 1]
-
-
-def augment_img_tensor(img: torch.Tensor, mode: int = 0) -> torch.Tensor:
-    """`augment_img` on the last two axes of a tensor."""
-    transpose, *flips = _AUGMENTATIONS[mode]
-    axes = [axis for axis, flip in zip((-2, -1), flips) if flip]
-    return (img.transpose(-2, -1) if transpose else img).flip(axes).contiguous()
 
 
 augment_img_np3 = augment_img
@@ -154,3 +108,88 @@ def modcrop(img_in: np.ndarray, scale: int) -> np.ndarray:
 def shave(img_in: np.ndarray, border: int = 0) -> np.ndarray:
     h, w = img_in.shape[:2]
     return img_in[border : h - border, border : w - border].copy()
+
+
+_CHANNEL_CONVERSIONS = {
+    (3, "gray"): lambda img: cv2.cvtColor(img, cv2.COLOR_BGR2GRAY)[..., None],
+    (3, "y"): lambda img: bgr2ycbcr(img)[..., None],
+    (1, "RGB"): lambda img: cv2.cvtColor(img, cv2.COLOR_GRAY2BGR),
+}
+
+
+def get_timestamp() -> str:
+    return datetime.now().strftime("%y%m%d-%H%M%S")
+
+
+def mkdir(path: StrPath) -> None:
+    os.makedirs(path, exist_ok=True)
+
+
+def mkdirs(paths: StrPath | Iterable[StrPath]) -> None:
+    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        mkdir(path)
+
+
+def mkdir_and_rename(path: StrPath) -> None:
+    """Make an empty folder, moving any earlier one aside."""
+    if os.path.exists(path):
+        os.rename(path, f"{Path(path)}_archived_{get_timestamp()}")
+    mkdir(path)
+
+
+def channel_convert(in_c: int, tar_type: str, img_list: list[np.ndarray]) -> list[np.ndarray]:
+    """BGR to "gray" or "y", or grey to "RGB". Any other request returns the list as it is."""
+    convert = _CHANNEL_CONVERSIONS.get((in_c, tar_type))
+    return [convert(img) for img in img_list] if convert else img_list
+
+
+def patches_from_image(img: np.ndarray, p_size: int = 512, p_overlap: int = 64, p_max: int = 800) -> list[np.ndarray]:
+    """Overlapping squares, row by row, if both sides exceed `p_max`. Otherwise the image alone."""
+    if min(img.shape[:2]) <= p_max:
+        return [img]
+    tops, lefts = ([*range(0, side - p_size, p_size - p_overlap), max(0, side - p_size)] for side in img.shape[:2])
+    return [img[top : top + p_size, left : left + p_size] for top in tops for left in lefts]
+
+
+def imssave(imgs: Iterable[np.ndarray], img_path: StrPath) -> None:
+    path = Path(img_path)
+    for index, img in enumerate(imgs):
+        write_image(path.with_name(f"{path.stem}_{index:04d}.png"), img)
+
+
+def split_imageset(
+    original_dataroot: StrPath,
+    taget_dataroot: StrPath,
+    n_channels: int = 3,
+    p_size: int = 512,
+    p_overlap: int = 96,
+    p_max: int = 800,
+) -> None:
+    """Cut a folder's images into patches. Training does not need this: it crops from a cache."""
+    by_stem: dict[str, str] = {}
+    for path in list_images(original_dataroot):
+        if (other := by_stem.setdefault(Path(path).stem, path)) != path:
+            raise InputError(f"The patches of {path} would overwrite those of {other}. Rename one of them.")
+    for path in by_stem.values():
+        patches = patches_from_image(read_image(path, n_channels), p_size, p_overlap, p_max)
+        imssave(patches, Path(taget_dataroot, Path(path).name))
+
+
+def imshow(
+    x: np.ndarray, title: str | None = None, cbar: bool = False, figsize: tuple[float, float] | None = None
+) -> None:
+    pyplot = import_extra("matplotlib.pyplot", "plot", "imshow")
+    figure, axes = pyplot.subplots(figsize=figsize)
+    shown = axes.imshow(np.squeeze(x), cmap="gray", interpolation="nearest")
+    axes.set_title(title or "")
+    if cbar:
+        figure.colorbar(shown)
+    pyplot.show()
+
+
+def surf(Z: np.ndarray, cmap: str = "rainbow", figsize: tuple[float, float] | None = None) -> None:
+    pyplot = import_extra("matplotlib.pyplot", "plot", "surf")
+    _, axes = pyplot.subplots(figsize=figsize, subplot_kw={"projection": "3d"})
+    rows, columns = np.indices(Z.shape[:2])
+    axes.plot_surface(columns, rows, Z.reshape(rows.shape), cmap=cmap)
+    pyplot.show()

@@ -1,107 +1,32 @@
-"""The text log, in KAIR's format."""
+"""KAIR's `utils_logger`: a script's own log."""
 
 import logging
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
-from tqdm import tqdm
+from kairkit.core.files import StrPath
+from kairkit.core.logs import FILE_ONLY, LogFile, Terminal, log_to_file, log_to_terminal
 
-from utils.utils_errors import RunError
-from utils.utils_files import StrPath
-
-FILE_ONLY = {"file_only": True}
-"""Pass as `extra` for a long record that belongs in `train.log` but would flood the terminal."""
-
-
-class _Formatter(logging.Formatter):
-    def __init__(self) -> None:
-        super().__init__("%(asctime)s.%(msecs)03d : %(message)s", datefmt="%y-%m-%d %H:%M:%S")
-
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        if record.levelno == logging.WARNING:
-            record.message = f"Warning: {record.message}"
-        return super().formatMessage(record)
-
-
-class _Terminal(logging.Handler):
-    """Writes above the progress bar, and keeps its records until there is a log file to take them."""
-
-    def __init__(self, quiet: bool) -> None:
-        super().__init__()
-        self.quiet = quiet
-        self.backlog: list[logging.LogRecord] = []
-        self.setFormatter(_Formatter())
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if len(self.backlog) < 1000:
-            self.backlog.append(record)
-        if not self.quiet and not getattr(record, "file_only", False):
-            try:
-                tqdm.write(self.format(record), file=sys.stderr, nolock=True)
-            except OSError:  # a closed terminal or pipe must not end a run
-                self.quiet = True
-
-
-class _File(logging.FileHandler):
-    def __init__(self, path: StrPath) -> None:
-        super().__init__(path, encoding="utf-8", errors="backslashreplace")
-        self.setFormatter(_Formatter())
-
-    def handleError(self, record: logging.LogRecord) -> None:
-        error = sys.exc_info()[1]
-        if isinstance(error, OSError):
-            raise RunError(f"Cannot write {self.baseFilename}: {error.strerror}.") from error
-        super().handleError(record)
-
-
-@contextmanager
-def log_to_terminal(quiet: bool = False) -> Iterator[None]:
-    logger, handler = logging.getLogger("train"), _Terminal(quiet)
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-
-
-@contextmanager
-def log_to_file(path: StrPath) -> Iterator[None]:
-    """Append the run's log to `path`, beginning with what the terminal has already shown."""
-    logger, handler = logging.getLogger("train"), _File(path)
-    for terminal in logger.handlers:
-        for record in getattr(terminal, "backlog", []):
-            handler.handle(record)
-    logger.addHandler(handler)
-    try:
-        yield
-    except Exception as error:
-        logger.error(f"Stopped by an error: {error}", extra=FILE_ONLY)
-        raise
-    finally:
-        logger.removeHandler(handler)
-        handler.close()
+__all__ = ["FILE_ONLY", "log", "log_to_file", "log_to_terminal", "logger_info", "logger_print"]
 
 
 def logger_info(logger_name: str, log_path: StrPath = "default_logger.log") -> None:
-    """For KAIR's scripts: make the named logger append to `log_path` and echo to stderr."""
+    """Make the named logger append to `log_path` and echo to stderr."""
     logger = logging.getLogger(logger_name)
     if not logger.handlers:
         logger.setLevel(logging.INFO)
-        logger.addHandler(_File(log_path))
-        logger.addHandler(_Terminal(quiet=False))
+        logger.addHandler(LogFile(log_path))
+        logger.addHandler(Terminal(quiet=False))
 
 
 def log(*args: Any, **kwargs: Any) -> None:
-    """For KAIR's scripts: `print`, after the time."""
+    """`print`, after the time."""
     print(f"{datetime.now():%Y-%m-%d %H:%M:%S}:", *args, **kwargs)
 
 
 class logger_print:
-    """For KAIR's scripts: a stand-in for `sys.stdout` that also appends to a file."""
+    """A stand-in for `sys.stdout` that also appends to a file."""
 
     def __init__(self, log_path: StrPath = "default.log") -> None:
         self.terminal = sys.stdout

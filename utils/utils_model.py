@@ -1,10 +1,8 @@
 """KAIR's `utils_model`: its inference modes, descriptions of a network, and the search for checkpoints.
 
-The modes give KAIR's results. New code is better served by `utils_inference.run_network`.
+The modes give KAIR's results. New code is better served by `kairkit.inference.tiling.run_network`.
 """
 
-import os
-import re
 from collections.abc import Callable
 from functools import partial
 from itertools import product
@@ -12,20 +10,11 @@ from itertools import product
 import torch
 from torch import nn
 
-from utils.utils_errors import InputError
-from utils.utils_files import StrPath
-from utils.utils_inference import Forward, run_padded, self_ensemble
-from utils.utils_limits import Limits
-
-
-def find_last_checkpoint(
-    save_dir: StrPath, net_type: str = "G", pretrained_path: str | None = None
-) -> tuple[int, str | None]:
-    """The step and path of the newest `<step>_<net_type>.pth`, or `(0, pretrained_path)` if there is none."""
-    pattern = re.compile(rf"([0-9]+)_{re.escape(net_type)}\.pth")
-    names = os.listdir(save_dir) if os.path.isdir(save_dir) else []
-    saved = [(int(match[1]), os.path.join(save_dir, name)) for name in names if (match := pattern.fullmatch(name))]
-    return max(saved) if saved else (0, pretrained_path)
+from kairkit.core.errors import InputError
+from kairkit.inference.tiling import Forward, run_padded, self_ensemble
+from kairkit.nn.limits import Limits
+from kairkit.nn.summary import describe_model, describe_params
+from kairkit.weights.newest import find_last_checkpoint as find_last_checkpoint
 
 
 def test_mode(
@@ -104,24 +93,6 @@ def _halves(side: int, window: int, sf: int) -> list[tuple[slice, slice]]:
     return [(slice(window), slice(middle * sf)), (slice(second, None), slice((middle - second) * sf, None))]
 
 
-def describe_model(model: nn.Module, label: str = "models name") -> str:
-    model = _bare(model)
-    count = sum(parameter.numel() for parameter in model.parameters())
-    return f"\n{label}: {type(model).__name__}\nParams number: {count}\nNet structure:\n{model}\n"
-
-
-def describe_params(model: nn.Module) -> str:
-    """A table of each tensor's mean, range and spread."""
-    lines = [" | ".join(["", *(f"{title:^6}" for title in ("mean", "min", "max", "std")), f"{'shape':<20}"])]
-    for name, tensor in _bare(model).state_dict().items():
-        if not name.endswith("num_batches_tracked") and tensor.numel():
-            values = tensor.float()
-            spread = values.std() if values.numel() > 1 else torch.nan
-            figures = (f"{figure:6.3f}" for figure in (values.mean(), values.min(), values.max(), spread))
-            lines.append(" | ".join(["", *figures, f"{tensor.shape} || {name}"]))
-    return "\n" + "\n".join(lines) + "\n"
-
-
 info_model = describe_model
 info_params = describe_params
 
@@ -132,7 +103,3 @@ def print_model(model: nn.Module) -> None:
 
 def print_params(model: nn.Module) -> None:
     print(describe_params(model))
-
-
-def _bare(model: nn.Module) -> nn.Module:
-    return model.module if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel) else model

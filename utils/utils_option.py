@@ -1,178 +1,37 @@
-"""From an option file to `opt`, the dict that tasks and datasets receive."""
+"""KAIR's `utils_option`: from an option file to `opt`, the dict that tasks and datasets receive."""
 
-import copy
-import json
-import logging
-import os
-import re
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import datetime
-from pathlib import Path
 from typing import Any
 
-from utils.utils_check import Checker
-from utils.utils_errors import nearest
-from utils.utils_files import StrPath, atomic_write
-from utils.utils_layers import Layers
-from utils.utils_schema import Declaration
-from utils.utils_settings import KAIR_NETD_DEFAULTS, KAIR_TRAIN_DEFAULTS, RUN_DECLARATIONS
+from kairkit.config.options import (
+    Declare,
+    NoneDict,
+    dict2str,
+    dict_to_nonedict,
+    differences,
+    get_timestamp,
+    read_layers,
+    resolve,
+    save,
+)
+from kairkit.core.files import StrPath
+from kairkit.weights.newest import find_last_checkpoint
 
-Declare = Callable[[Mapping[str, Any]], Iterable[Declaration]]
-
-logger = logging.getLogger("train")
-
-
-class NoneDict(dict[str, Any]):
-    """A dict that gives None for a missing key."""
-
-    def __missing__(self, key: str) -> None:
-        return None
+__all__ = [
+    "Declare",
+    "NoneDict",
+    "dict2str",
+    "dict_to_nonedict",
+    "differences",
+    "find_last_checkpoint",
+    "get_timestamp",
+    "parse",
+    "read_layers",
+    "resolve",
+    "save",
+]
 
 
 def parse(opt_path: StrPath, is_train: bool = True) -> OrderedDict[str, Any]:
     """KAIR's entry point: the merged options with the derived keys. Each part checks its own keys when it is built."""
     return OrderedDict(resolve(read_layers(opt_path), opt_path, is_train))
-
-
-def read_layers(opt_path: StrPath, assignments: Iterable[str] = ()) -> Layers:
-    layers = Layers()
-    layers.add_file(Path(opt_path).expanduser())
-    for assignment in assignments:
-        layers.add_assignment(assignment)
-    return layers
-
-
-def resolve(layers: Layers, opt_path: StrPath, is_train: bool, declare: Declare | None = None) -> dict[str, Any]:
-    """Check the merged options and derive the rest. `declare` gives the options of the parts that they choose."""
-    opt = layers.values
-    checker = Checker(layers)
-    if re.fullmatch(r"\d+(, ?\d+)*", gpus := str(opt.get("gpu_ids"))):  # 0, or "0,1" as CUDA_VISIBLE_DEVICES has them
-        opt["gpu_ids"] = gpus.split(",")
-    checker.check(RUN_DECLARATIONS)
-    for name in ("path", "datasets", "train"):
-        if not isinstance(opt.get(name), dict):
-            if opt.get(name) is not None:
-                checker.fault((name,), "should be a section, in { }")
-            opt[name] = {}
-    _fill_defaults(opt, os.fspath(opt_path))
-    _broadcast(opt, checker)
-    if declare is not None:
-        checker.check(declare(opt))
-        checker.check_unknown_keys()
-    checker.raise_faults()
-    opt.update(opt_path=os.fspath(opt_path), is_train=is_train, num_gpu=len(opt["gpu_ids"] or []))
-    _derive_paths(opt)
-    return opt
-
-
-def _fill_defaults(opt: dict[str, Any], opt_path: str) -> None:
-    for key, value in {
-        "task": Path(opt_path).stem,
-        "model": "plain",
-        "scale": 1,
-        "n_channels": 1 if opt.get("is_color") is False else 3,
-        "dist": opt.get("nproc") not in (None, 1),
-    }.items():
-        if opt.get(key) is None:
-            opt[key] = value
-    if "merge_bn" not in opt:
-        opt.update(merge_bn=False, merge_bn_startpoint=-1)
-    _set_absent(opt, {"gpu_ids": [0], "find_unused_parameters": False, "use_static_graph": False})
-    _set_absent(opt["train"], KAIR_TRAIN_DEFAULTS)
-    if isinstance(opt.get("netD"), dict):
-        _set_absent(opt["netD"], KAIR_NETD_DEFAULTS)
-        _set_absent(opt["train"], {"D_optimizer_reuse": False, "D_param_strict": True})
-
-
-def _set_absent(section: dict[str, Any], defaults: Mapping[str, Any]) -> None:
-    section.update({key: copy.copy(value) for key, value in defaults.items() if key not in section})
-
-
-def _broadcast(opt: dict[str, Any], checker: Checker) -> None:
-    """Copy the top-level `scale` and `n_channels` into the sections that read them."""
-
-    def copy_into(section: dict[str, Any], path: tuple[str, ...], key: str) -> None:
-        origin = checker.layers.origins.pop((*path, key), None)
-        if origin and section.get(key) not in (None, opt[key]):
-            logger.warning(f"{origin}: {'.'.join(path)}.{key}: the top-level {key}, {opt[key]}, replaces this value.")
-        section[key] = opt[key]
-
-    if isinstance(opt.get("netG"), dict):
-        copy_into(opt["netG"], ("netG",), "scale")
-    for name, dataset in list(opt["datasets"].items()):
-        if not isinstance(dataset, dict):
-            if dataset is not None:
-                checker.fault(("datasets", name), "should be a section, in { }")
-            del opt["datasets"][name]
-            continue
-        dataset["phase"] = name.split("_")[0]
-        if name != "train" and (dataset["phase"] == "train" or nearest(name, ["train"], 0.75)):
-            checker.fault(("datasets", name), 'the one training set is "train". Its dataroot may list several folders.')
-        for key in ("scale", "n_channels"):
-            copy_into(dataset, ("datasets", name), key)
-        dataset.update({key: _expand_home(value) for key, value in dataset.items() if key.startswith("dataroot")})
-
-
-def _derive_paths(opt: dict[str, Any]) -> None:
-    paths = opt["path"]
-    paths.update({key: _expand_home(value) for key, value in paths.items()})
-    if paths.get("root") is None:
-        paths["root"] = "runs"
-    run = os.path.join(paths["root"], opt["task"])
-    paths.update(task=run, log=run, options=os.path.join(run, "options"))
-    paths["images"] = os.path.join(run, "images" if opt["is_train"] else "test_images")
-    if opt["is_train"]:
-        paths["models"] = os.path.join(run, "models")
-
-
-def _expand_home(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_expand_home(item) for item in value]
-    return os.path.expanduser(value) if isinstance(value, str) else value
-
-
-def dict_to_nonedict(opt: Any) -> Any:
-    """A copy in which every dict, inside lists too, is a `NoneDict`."""
-    if isinstance(opt, dict):
-        return NoneDict({key: dict_to_nonedict(value) for key, value in opt.items()})
-    return [dict_to_nonedict(item) for item in opt] if isinstance(opt, list) else opt
-
-
-def save(opt: Mapping[str, Any]) -> None:
-    """Write the merged options into the run folder, as an option file that inherits nothing."""
-    name = Path(opt["opt_path"]).stem + get_timestamp() + ".json"
-    with atomic_write(Path(opt["path"]["options"], name), durable=False) as file:
-        file.write(json.dumps({**opt, "recursive": False}, indent=2, default=str).encode())
-
-
-def dict2str(opt: Mapping[str, Any], indent_l: int = 1) -> str:
-    margin = "  " * indent_l
-    return "".join(
-        f"{margin}{key}:[\n{dict2str(value, indent_l + 1)}{margin}]\n"
-        if isinstance(value, dict)
-        else f"{margin}{key}: {value}\n"
-        for key, value in opt.items()
-    )
-
-
-def differences(old: Any, new: Any, name: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """`(dotted key, old value, new value)` for each key that differs. A missing key counts as null."""
-    if isinstance(old, Mapping) and isinstance(new, Mapping):
-        for key in {**old, **new}:
-            yield from differences(old.get(key), new.get(key), f"{name}.{key}" if name else key)
-    elif old != new:
-        yield name, old, new
-
-
-def get_timestamp() -> str:
-    return datetime.now().strftime("_%y%m%d_%H%M%S")
-
-
-def find_last_checkpoint(
-    save_dir: StrPath, net_type: str = "G", pretrained_path: str | None = None
-) -> tuple[int, str | None]:
-    """`(step, path)` of the newest `<step>_<net_type>.pth`, or `(0, pretrained_path)`."""
-    from utils import utils_model  # it imports torch, which reading options does not need
-
-    return utils_model.find_last_checkpoint(save_dir, net_type, pretrained_path)

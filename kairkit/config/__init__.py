@@ -1,0 +1,1 @@
+"""From option files to checked options; registries; users' code."""

@@ -1,0 +1,168 @@
+"""The one reader of option files: JSON with comments and trailing commas, as editors on any system save it."""
+
+import bisect
+import json
+import locale
+import logging
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kairkit.core.errors import InputError
+
+MAX_BYTES = 4 << 20
+MAX_DEPTH = 32
+
+_STRING = r'"(?:[^"\\\n]|\\.)*"?'
+_TOKEN = re.compile(_STRING + r"|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)|[{}\[\],:]|[^\s{}\[\],:\"/]+|/")
+_PATH_KEY = re.compile(r"path|root|dir|folder|file|pretrained|extends|labels|checkpoint|kernel|^task$|_type$|^model$")
+_BACKSLASH_HELP = "In a path, write / or \\\\ for each backslash."
+_SYNTAX_HELP = {
+    "Invalid \\": _BACKSLASH_HELP,
+    "Invalid control": "A closing quote may be missing, or follow a backslash.",
+    "Expecting ','": "A comma or a closing bracket is missing before this point.",
+    "Expecting property": 'Keys take double quotes: "key". Comments begin with //.',
+    "Expecting value": "Text takes double quotes; true, false and null are in lower case; numbers begin with a digit.",
+    "Extra data": "There is a closing bracket too many before this point.",
+}
+# What word processors and Chinese input methods put in place of JSON's punctuation.
+_TYPOGRAPHIC = dict(zip("\u201c\u201d\u201e\uff0c\uff1a\u2212\u2013", '""",:--'))
+
+logger = logging.getLogger("train")
+
+
+@dataclass
+class _Container:
+    path: tuple[str, ...]
+    keys: dict[str, int] = field(default_factory=dict)  # key -> offset in the text
+    key: str | None = None
+
+
+def read_json(path: Path) -> tuple[dict[str, Any], dict[tuple[str, ...], int]]:
+    """The file's object, and the line of each key in it."""
+    return _Document(path, _decode(path)).read()
+
+
+def _decode(path: Path) -> str:
+    try:
+        with open(path, "rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read this option file: {error.strerror}.") from None
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{path}: an option file may hold {MAX_BYTES >> 20} MB at most. Is this the right file?")
+    for encoding in (json.detect_encoding(raw), locale.getpreferredencoding(False), "cp1252", "latin-1"):
+        try:
+            text = re.sub(r"\r\n?", "\n", raw.decode(encoding)).lstrip("\ufeff")
+        except UnicodeDecodeError:
+            continue
+        if "\0" in text:
+            raise InputError(f"{path} is not a text file, so it cannot be an option file. Is this the right file?")
+        guessed = not encoding.lower().startswith("utf")
+        if guessed and any(token[0] == '"' and not token.isascii() for token in _TOKEN.findall(text)):
+            logger.warning(f"{path} is not UTF-8 and was read as {encoding}. If names look wrong, save it as UTF-8.")
+        return text
+    raise AssertionError("latin-1 decodes any bytes")
+
+
+def _explain(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos], error.doc[error.pos :]
+    if not rest:
+        return "the file ends too soon. A closing bracket is missing, or the file is cut off."
+    if rest[0] in _TYPOGRAPHIC:
+        return f"{rest[0]} is a typographic character. Type a plain {_TYPOGRAPHIC[rest[0]]} instead."
+    if before[-1:].isdigit() and re.match(r"[\w.*]", rest):
+        return "this number cannot be read. Write it as 200000, 0.5 or 1e-4, with no separator, unit or leading zero."
+    if not before.strip():
+        return "an option file is JSON (not YAML or Markdown), so it must begin with {."
+    hint = next((text for start, text in _SYNTAX_HELP.items() if error.msg.startswith(start)), "")
+    return f"{error.msg.removesuffix(' at')}. {hint}".strip()
+
+
+class _Document:
+    """Blanks out what `json` does not know, character for character, so that positions stay true."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        self.path = path
+        self.text = text
+        self.line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        self.lines: dict[tuple[str, ...], int] = {}
+        self.faults: list[str] = []
+
+    def read(self) -> tuple[dict[str, Any], dict[tuple[str, ...], int]]:
+        plain = self._scan()
+        if not plain.strip():
+            raise InputError(f"{self.path}: this option file is empty.")
+        try:
+            values = json.loads(plain)
+        except json.JSONDecodeError as error:
+            self._fault(error.pos, _explain(error))
+        except ValueError as error:  # an integer of thousands of digits
+            self._fault(0, str(error))
+        if self.faults:
+            raise InputError("\n".join(self.faults[:20]))
+        if not isinstance(values, dict):
+            raise InputError(f"{self.path}: an option file holds one object, in {{ }}.")
+        return values, self.lines
+
+    def _scan(self) -> str:
+        plain = [" " if character.isspace() and character != "\n" else character for character in self.text]
+        stack: list[_Container] = []
+        previous, previous_at, before_previous = "", 0, ""
+        for match in _TOKEN.finditer(self.text):
+            token, start = match.group(), match.start()
+            if token.startswith(("//", "/*")):
+                if token.startswith("/*") and not token[2:].endswith("*/"):
+                    self._fault(start, "this comment is never closed with */.")
+                plain[start : match.end()] = re.sub(r"[^\n]", " ", token)
+                continue
+            if token in "{[":
+                stack.append(_Container(self._key_path(stack) + (("[]",) if token == "[" else ())))
+                if len(stack) > MAX_DEPTH:
+                    self._fault(start, f"options may nest {MAX_DEPTH} levels at most.")
+                    raise InputError(self.faults[-1])
+            elif token in "}]":
+                if previous == "," and before_previous not in "{[,":
+                    plain[previous_at] = " "
+                del stack[-1:]
+            elif token == ":" and stack:
+                self._note_key(stack[-1], previous, previous_at)
+            elif token[0] == '"':
+                plain[start : match.end()] = token  # white space inside a string is data
+                if previous == ":" or (stack and stack[-1].path[-1:] == ("[]",)):
+                    self._check_escapes(token, start, self._key_path(stack))
+            previous, previous_at, before_previous = token, start, previous
+        return "".join(plain)
+
+    @staticmethod
+    def _key_path(stack: list[_Container]) -> tuple[str, ...]:
+        if not stack:
+            return ()
+        return stack[-1].path if stack[-1].key is None else (*stack[-1].path, stack[-1].key)
+
+    def _note_key(self, container: _Container, token: str, offset: int) -> None:
+        try:
+            key = str(json.loads(token))
+        except ValueError:
+            return  # json reports it, with its position
+        if key in container.keys:
+            name = ".".join((*container.path, key))
+            self._fault(offset, f"{name} is already set on line {self._line(container.keys[key])}. Keep one of them.")
+        container.key, container.keys[key] = key, offset
+        self.lines[(*container.path, key)] = self._line(offset)
+
+    def _check_escapes(self, token: str, offset: int, key_path: tuple[str, ...]) -> None:
+        if re.match(r'"[A-Za-z]:\\', token) or any(_PATH_KEY.search(key) for key in key_path):
+            for escape in re.finditer(r"\\.", token):
+                if escape.group()[1] in "bfnrt":
+                    cause = f"{escape.group()} in {token} is read as a control character"
+                    self._fault(offset + escape.start(), f"{'.'.join(key_path)}: {cause}. {_BACKSLASH_HELP}")
+                    return
+
+    def _line(self, offset: int) -> int:
+        return bisect.bisect_right(self.line_starts, offset)
+
+    def _fault(self, offset: int, text: str) -> None:
+        line = self._line(offset)
+        self.faults.append(f"{self.path}, line {line}, column {offset - self.line_starts[line - 1] + 1}: {text}")

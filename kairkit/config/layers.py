@@ -1,0 +1,104 @@
+"""Merging options from `default.json` files, extended files, the file itself and `--set`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from kairkit.config.json_file import MAX_DEPTH, read_json
+from kairkit.config.schema import KeyPath
+from kairkit.config.user_code import is_reference
+from kairkit.core.errors import InputError
+
+
+class Layers:
+    """Merged options that remember where each key was written. Mappings merge key by key; all else replaces."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self.origins: dict[KeyPath, str] = {}
+        self.files: list[Path] = []
+
+    def add_file(self, path: Path, _extending: tuple[Path, ...] = (), _inherit: bool = True) -> None:
+        """Merge a file, after all that it inherits. Each file counts once."""
+        resolved = path.resolve()
+        if resolved in _extending:
+            raise InputError(f"{_extending[-1]}: extends: these files extend each other in a circle, by {path}.")
+        if len(_extending) > MAX_DEPTH:
+            raise InputError(f"{path}: extends: a chain may have {MAX_DEPTH} files at most.")
+        if resolved in self.files:
+            return
+        values, lines = read_json(path)
+        chain = (*_extending, resolved)
+        is_root = isinstance(values.get("root"), bool) and values.pop("root")
+        if values.pop("recursive", True) is not False and not is_root and _inherit:
+            for default in reversed(list(_defaults_above(resolved))):
+                if default not in chain:
+                    self.add_file(default, chain, _inherit=False)
+        extended = values.pop("extends", None) or []
+        for name in extended if isinstance(extended, list) else [extended]:
+            parent = resolved.parent / Path(str(name)).expanduser()
+            if not parent.is_file():
+                raise InputError(f"{path}, line {lines['extends',]}: extends: there is no file {parent}.")
+            self.add_file(parent, chain)
+        values.pop("$schema", None)
+        self.files.append(resolved)
+        self.add(values, str(path), resolved.parent, lines)
+
+    def add_assignment(self, assignment: str) -> None:
+        """Merge one `a.b=VALUE`, where VALUE is JSON, or else text."""
+        name, equals, text = assignment.partition("=")
+        keys = name.strip().split(".")
+        if not equals or not all(keys) or len(keys) + text.count("{") > MAX_DEPTH:
+            raise InputError(f"--set {assignment}: write it as section.key=VALUE, such as train.total_iter=1000.")
+        try:
+            value = json.loads(text)
+        except (ValueError, RecursionError):
+            value = text
+        for key in reversed(keys):
+            value = {key: value}
+        self.add(value, "--set")
+
+    def add(
+        self, values: Mapping[str, Any], source: str, folder: Path = Path(), lines: Mapping[KeyPath, int] | None = None
+    ) -> None:
+        """Merge `values`, whose `file.py:Name` references start at `folder`."""
+
+        def merge(target: dict[str, Any], layer: Mapping[str, Any], above: KeyPath) -> None:
+            for key, value in layer.items():
+                path = (*above, key)
+                if source != "--set" or path not in self.origins or not isinstance(value, Mapping):
+                    self.origins[path] = f"{source}, line {lines[path]}" if lines and path in lines else source
+                if isinstance(value, Mapping):
+                    if not isinstance(target.get(key), dict):
+                        target[key] = {}
+                    merge(target[key], value, path)
+                else:
+                    target[key] = _anchor(value, folder)
+
+        merge(self.values, values, ())
+
+    def origin(self, path: KeyPath) -> str:
+        """Where a key was written, or else the section that lacks it."""
+        for candidate in (path, path[-1:], *(path[:length] for length in range(len(path) - 1, 0, -1))):
+            if candidate in self.origins:
+                return self.origins[candidate]
+        return str(self.files[-1]) if self.files else "options"
+
+
+def _defaults_above(path: Path) -> Iterator[Path]:
+    for folder in path.parents:
+        default = folder / "default.json"
+        if default != path and default.is_file():
+            yield default
+            if read_json(default)[0].get("root") is True:
+                return
+
+
+def _anchor(value: Any, folder: Path) -> Any:
+    """Make `file.py:Name` absolute, so that it means the same in the copy that a run folder keeps."""
+    if isinstance(value, str) and is_reference(value):
+        file, _, name = value.rpartition(":")
+        if file.endswith(".py") and name.isidentifier():
+            return f"{(folder / Path(file).expanduser()).resolve()}:{name}"
+    return value

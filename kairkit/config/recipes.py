@@ -1,0 +1,49 @@
+"""The option files that ship with kairkit, by name."""
+
+import json
+import re
+from itertools import takewhile
+from pathlib import Path
+
+from kairkit.config.layers import Layers
+from kairkit.core.errors import InputError, nearest
+
+
+class Recipes:
+    """A recipe's name is its folder and stem, such as `sr/small`. Its opening comment describes it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        paths = sorted(folder.glob("*/*.json"))
+        self.names = [f"{path.parent.name}/{path.stem}" for path in paths if path.stem != "default"]
+
+    def summary(self, name: str) -> str:
+        """The first sentence of the description."""
+        return re.split(r"(?<=[.:])(?<!al\.) (?=[A-Z`])", " ".join(self._description(name)), maxsplit=1)[0]
+
+    def copy(self, name: str, target: Path) -> Path:
+        """Write the recipe as a file that needs no other. An existing file is never replaced."""
+        name = name.replace("\\", "/").removeprefix("options/").removesuffix(".json")
+        if name not in self.names:
+            guess = nearest(name, self.names)
+            hint = f'Did you mean "{guess}"?' if guess else "`kairkit recipes` lists them."
+            raise InputError(f'There is no recipe "{name}". {hint}')
+        if target.is_dir() or not target.suffix:
+            target /= f"{name.replace('/', '_')}.json"
+
+        layers = Layers()
+        layers.add_file(self.folder / f"{name}.json")
+        body = json.dumps({"$schema": (self.folder / "schema.json").as_uri(), **layers.values}, indent=2)
+        body = re.sub(r"\[\n[^\[\]{}\"]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), body)  # on one line
+        comments = "".join(f"  // {line}\n" for line in self._description(name))
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with open(target, "x", encoding="utf-8") as file:
+                file.write(f"{{\n{comments}{body[2:]}\n")
+        except OSError as error:
+            raise InputError(f"Cannot write {target}: {error.strerror}. Name another file.") from None
+        return target
+
+    def _description(self, name: str) -> list[str]:
+        lines = map(str.strip, (self.folder / f"{name}.json").read_text(encoding="utf-8").splitlines()[1:])
+        return [line.removeprefix("//").strip() for line in takewhile(lambda line: line.startswith("//"), lines)]

@@ -1,0 +1,68 @@
+"""Importing the code that an option names as `file.py:Name` or `package.module:Name`."""
+
+import hashlib
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from kairkit.core.errors import InputError, UnknownName, nearest
+
+_USER_PACKAGE = "kairkit_user_"
+
+
+def is_reference(name: str) -> bool:
+    """Whether `name` points at the user's own code."""
+    return ":" in name
+
+
+def load_reference(reference: str) -> Any:
+    source, _, attribute = reference.rpartition(":")
+    module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
+    if not hasattr(module, attribute):
+        guess = nearest(attribute, vars(module))
+        raise UnknownName(f'{source} defines no "{attribute}".' + (f' Did you mean "{guess}"?' if guess else ""))
+    return getattr(module, attribute)
+
+
+def user_folders() -> list[str]:
+    """The folders that users' files were loaded from. A spawned process hands each to `mount_user_folder`."""
+    packages = (module for name, module in list(sys.modules.items()) if name.startswith(_USER_PACKAGE))
+    return [package.__path__[0] for package in packages if "." not in package.__name__]
+
+
+def mount_user_folder(folder: str) -> str:
+    """Make `folder` a package of its own and return its name: there `utils` is ours and `.utils` a neighbour."""
+    name = _USER_PACKAGE + hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]
+    if name not in sys.modules:
+        spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
+        spec.submodule_search_locations = [folder]
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+    return name
+
+
+def _import_file(path: Path) -> ModuleType:
+    path = path.expanduser().resolve()
+    if not path.is_file():
+        raise UnknownName(f"there is no file {path}. A relative path starts at the option file's folder.")
+    if "." in path.stem:
+        raise InputError(f"Python cannot import {path}, whose name has a second dot. Rename the file.")
+    importlib.invalidate_caches()
+    return importlib.import_module(f"{mount_user_folder(str(path.parent))}.{path.stem}")
+
+
+def _import_module(name: str) -> ModuleType:
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise UnknownName(f'"{name}" is neither a .py file nor the name of a module.')
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # last, so that the user's `utils` or `models` cannot replace ours
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # the user's module exists, and one of its own imports failed
+        raise UnknownName(f'there is no module "{name}". A file is named as "file.py:Name".') from None

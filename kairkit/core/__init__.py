@@ -1,0 +1,1 @@
+"""Errors, whole files, seeds, devices, ranks, signals, logging and the byte cache."""

@@ -1,0 +1,97 @@
+"""The one folder lister."""
+
+import logging
+import os
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from kairkit.core.errors import InputError, nearest, some
+from kairkit.core.files import StrPath
+
+logger = logging.getLogger("train")
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".tif", ".tiff", ".bmp", ".ppm", ".pgm")
+
+_UNREAD_PICTURES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".gif", ".exr", ".dng", ".cr2", ".cr3", ".nef", ".arw")
+_LITTER = {"__macosx", "__pycache__", "$recycle.bin", "#recycle", "@eadir", "lost+found", "system volume information"}
+_RUN_FOLDER = {"train.log", "models", "options"}
+
+
+def list_images(roots: StrPath | Iterable[StrPath]) -> list[str]:
+    """The images under one root or several. Each root is sorted by itself, and may be a single file."""
+    if isinstance(roots, str | os.PathLike):
+        roots = [roots]
+    paths = [path for root in roots for path in list_files(root, IMAGE_SUFFIXES, warn_of=_UNREAD_PICTURES)]
+    if not paths:
+        raise InputError("The list of image folders is empty. Name at least one folder.")
+    return paths
+
+
+def list_files(root: StrPath, suffixes: Collection[str], *, warn_of: Collection[str] = ()) -> list[str]:
+    """The files under `root` that have one of the lower-case `suffixes` in any case, sorted as plain strings.
+
+    Files that end in one of `warn_of` are left out with a warning, since their owner expects them to count.
+    """
+    root = os.fspath(root)
+    if os.path.isfile(root):
+        return [root]
+    if not os.path.isdir(root):
+        raise InputError(_describe_missing(root))
+    files = sorted(_walk(root))
+    wanted = [path for path in files if suffix_of(path) in suffixes]
+    if not wanted:
+        endings = Counter(suffix_of(path) or "without an ending" for path in files)
+        found = some(f"{count:,} {ending}" for ending, count in endings.most_common())
+        holds = f"It holds only: {found}" if files else "It is empty, apart from any hidden files"
+        raise InputError(f"{root} and its subfolders have no file ending in {', '.join(suffixes)}. {holds}.")
+    if unread := [path for path in files if suffix_of(path) in warn_of]:
+        logger.warning(f"Left out, as their format cannot be read (convert them to use them): {some(unread, 3)}")
+    return wanted
+
+
+def suffix_of(path: StrPath) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file or folder of this name is hidden, or was left there by the system."""
+    return name.startswith(".") or name.lower() in _LITTER
+
+
+def _walk(root: str) -> Iterator[str]:
+    """Visit each real folder once, under its own name if it has one below `root`, else through the first link."""
+    seen = {str(parent) for parent in Path(os.path.realpath(root)).parents}  # a link upwards is a loop too
+    folders = deque([root])
+    while folders:
+        folder = folders.popleft()
+        real = os.path.realpath(folder)
+        if real in seen:
+            continue
+        seen.add(real)
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError as error:
+            raise InputError(f"Cannot list the folder {folder}: {error.strerror}.") from error
+        if folder != root and _RUN_FOLDER.issubset(entry.name for entry in entries):
+            continue  # a run kept among its data would, once resumed, train on its own validation pictures
+        for entry in entries:
+            if is_litter(entry.name):
+                continue
+            if entry.is_symlink():
+                if os.path.isdir(entry.path):
+                    folders.append(entry.path)
+                else:
+                    yield entry.path  # a broken link too, so that the reader names it
+            elif entry.is_dir():
+                folders.appendleft(entry.path)
+            elif entry.is_file():
+                yield entry.path
+
+
+def _describe_missing(root: str) -> str:
+    path = Path(os.path.abspath(root))
+    looked = "" if os.path.isabs(root) else f" (looked for {path})"
+    siblings = os.listdir(path.parent) if os.path.isdir(path.parent) and os.access(path.parent, os.R_OK) else []
+    close = nearest(path.name, set(siblings) - {path.name}, cutoff=0.75)
+    return f"There is no folder or file '{root}'{looked}." + (f" Did you mean {path.parent / close}?" if close else "")

@@ -1,0 +1,140 @@
+"""Who answers to `models`, `data`, `utils` and the scripts' names. The rules are in docs/architecture.md.
+
+Ours are really `kairkit.models` and so on. A short name is another name for the same module, never a second copy.
+"""
+
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from kairkit.core.moved import MOVED
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+
+ROOT = _PACKAGE if (_PACKAGE / "main_train.py").exists() else _PACKAGE.parent
+"""The folder of the scripts: the package when installed, its parent in a checkout."""
+
+FOLDERS = ("models", "data", "utils")
+SCRIPTS = ("main_train", "main_test", "main_export")
+
+_CLAIM = str(_PACKAGE / "claims-its-names")  # no folder, but a mark on `sys.path`, which spawned processes inherit
+_MARKS_OF_KAIR = ("models/select_model.py", "data/select_dataset.py", "utils/utils_option.py")
+
+
+def install() -> None:
+    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Finder())
+    for name in sys.modules.keys() & FOLDERS:
+        vars(sys.modules[name]).setdefault("__path__", [])  # Python looks for members only in what has a path
+
+
+def answer_for(name: str) -> None:
+    """For a folder's `__init__`, which Python runs under its short name if `kairkit` was not imported first."""
+    if name in FOLDERS:
+        del sys.modules[name]
+        importlib.import_module(name)
+
+
+@contextmanager
+def claimed() -> Iterator[None]:
+    """The short names are ours alone until the block ends, also in the processes that it spawns."""
+
+    def forget() -> dict[str, ModuleType]:
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in FOLDERS}
+
+    before = forget()
+    sys.path.append(_CLAIM)
+    try:
+        yield
+    finally:
+        sys.path[:] = [entry for entry in sys.path if entry != _CLAIM]
+        forget()
+        sys.modules.update(before)
+
+
+class _Finder(MetaPathFinder):
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+        top, _, rest = name.partition(".")
+        if top == "kairkit" and rest in (*FOLDERS, *SCRIPTS):
+            return PathFinder.find_spec(name, [str(ROOT)])
+        if top == "kairkit" and rest in MOVED:
+            return PathFinder.find_spec(name, path) or _alias(name, *MOVED[rest])
+        if top not in (*FOLDERS, *SCRIPTS):
+            return None
+        return self._member(name, path) if rest else self._top(name)
+
+    def _top(self, name: str) -> ModuleSpec:
+        theirs = None if _CLAIM in sys.path else self._programs_own(name)
+        if theirs is None or _is_kairs(theirs):
+            return _alias(name, name)
+        if name in FOLDERS and theirs.submodule_search_locations is None:
+            theirs.submodule_search_locations = []
+        return theirs
+
+    def _member(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+        """Whoever has the package is asked first, and the other for a member that it lacks."""
+        parent = name.rpartition(".")[0]
+        we_have_it = sys.modules[parent].__name__ == f"kairkit.{parent}"
+        if not we_have_it and (parent not in FOLDERS or PathFinder.find_spec(name, path)):
+            return None
+        if importlib.util.find_spec(f"kairkit.{name}"):
+            return _alias(name, name)
+        theirs = self._programs_own(parent) if we_have_it and parent in FOLDERS else None
+        return PathFinder.find_spec(name, list(theirs.submodule_search_locations or ())) if theirs else None
+
+    def _programs_own(self, name: str) -> ModuleSpec | None:
+        """What Python would find if we were not here."""
+        elsewhere = [entry for entry in sys.path if os.path.realpath(entry) != str(ROOT)]
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        specs = (finder.find_spec(name, elsewhere if finder is PathFinder else None) for finder in others)
+        return next(filter(None, specs), None)
+
+
+def _is_kairs(spec: ModuleSpec) -> bool:
+    projects = (Path(folder).parent for folder in spec.submodule_search_locations or ())
+    return any(all((project / mark).is_file() for mark in _MARKS_OF_KAIR) for project in projects)
+
+
+def _alias(name: str, *parts: str) -> ModuleSpec:
+    return ModuleSpec(name, _Alias([f"kairkit.{part}" for part in parts]))
+
+
+class _Alias(Loader):
+    """Gives the one module that a name stands for, or all the parts of one that was split."""
+
+    def __init__(self, parts: Sequence[str]) -> None:
+        self.parts = parts
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _Joined(spec.name, [importlib.import_module(part) for part in self.parts])
+
+    def exec_module(self, module: ModuleType) -> None:
+        if len(self.parts) == 1:  # returned by `create_module`, it would have had its `__spec__` replaced
+            sys.modules[module.__name__] = sys.modules[self.parts[0]]
+
+    def get_code(self, name: str) -> CodeType:
+        """For `python -m`."""
+        return compile(f"import runpy; runpy.run_module({self.parts[0]!r}, None, '__main__', True)", name, "exec")
+
+
+class _Joined(ModuleType):
+    def __init__(self, name: str, parts: Sequence[ModuleType]) -> None:
+        super().__init__(name, parts[0].__doc__)
+        for part in reversed(parts):
+            vars(self).update({key: value for key, value in vars(part).items() if not key.startswith("__")})
+        vars(self)["__parts__"] = parts
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A program that replaces a function or a limit reaches the code that uses it."""
+        super().__setattr__(name, value)
+        for part in vars(self)["__parts__"]:
+            if name in vars(part) and not name.startswith("__"):
+                setattr(part, name, value)

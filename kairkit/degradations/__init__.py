@@ -1,0 +1,1 @@
+"""Blur, noise, JPEG and their pipelines."""

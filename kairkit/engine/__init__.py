@@ -1,0 +1,1 @@
+"""What `ModelBase` delegates to: the step, the guard and the saved state."""

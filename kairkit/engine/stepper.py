@@ -1,0 +1,258 @@
+"""One training step: precision, micro-batches, the exchange between ranks, clipping and the update."""
+
+from __future__ import annotations
+
+import logging
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal, Protocol
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from kairkit.config.schema import Options
+from kairkit.core import ranks
+from kairkit.core.devices import devices_of_process, fastest_precision, prepare_gpu
+from kairkit.core.errors import InputError
+from kairkit.core.seed import seed_generators
+from kairkit.engine.discovery import find, optimizers
+from kairkit.engine.guard import Guard, changing_buffers
+from kairkit.engine.transfers import copied_ahead, read_numbers
+from kairkit.engine.wrapper import Wrapper, gains_from_channels_last, to_channels_last
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+logger = logging.getLogger("train")
+
+
+class StepOptions(Options):
+    fast: bool = False
+    """The best settings for the hardware: half precision where it is native, channels-last, fused optimisers, and on
+    a GPU TF32, cuDNN's autotuning and copies during the step. The numbers then differ from KAIR's by rounding."""
+    precision: Literal["fp32", "bf16", "fp16"] | None = None
+    """Of the networks' passes in training; `fp32` unless `fast`. Weights, losses and testing stay in float32."""
+    compile: bool | Literal["reduce-overhead", "max-autotune"] = False
+    """Train through `torch.compile`. The named modes use CUDA graphs, and need a task that returns its losses."""
+    accumulation_steps: PositiveInt = 1
+    """Cut each batch into this many micro-batches, to save memory. The batch and the step count stay the same."""
+    max_skipped_steps: PositiveInt = 10
+    """Stop the run after this many non-finite steps in a row."""
+    deterministic: bool = False
+    """Use deterministic GPU kernels and sum over ranks in a fixed order. On a CPU a run is repeatable anyway."""
+
+
+class ParallelOptions(Options):
+    find_unused_parameters: bool = False
+    """Let DDP look for parameters that got no gradient in a step."""
+    use_static_graph: bool = False
+    """Tell DDP that every step uses the same parameters."""
+    sync_batchnorm: bool = False
+    """Take BatchNorm's statistics over all ranks. Needs GPUs."""
+
+
+class SteppedTask(Protocol):
+    """What a step needs of a task, besides the networks and optimisers among its attributes."""
+
+    opt: dict[str, Any]
+    opt_train: dict[str, Any]
+    log_dict: dict[str, float]
+
+    def feed_data(self, data: Mapping[str, Any]) -> None: ...
+    def optimize_parameters(self, current_step: int) -> None: ...
+    def after_update(self, current_step: int) -> None: ...
+    def current_log(self) -> dict[str, float]: ...
+
+
+class Stepper:
+    """Does the mechanics of a step, for a task that returns its losses and for one that steps its own optimisers."""
+
+    def __init__(self, task: SteppedTask) -> None:
+        self.task = task
+        self.options = StepOptions.read(task.opt.get("train"), where="train")
+        self.parallel = ParallelOptions.read(task.opt)
+        self.devices = devices_of_process(task.opt.get("gpu_ids"))
+        self.guard = Guard(self.options.max_skipped_steps)
+        self.precision = self.options.precision or (fastest_precision(self.devices[0]) if self.options.fast else "fp32")
+        self.scaler = torch.amp.GradScaler(self.devices[0].type, enabled=self.precision == "fp16")
+        self.parts = 1  # micro-batches in the current step
+        self._part = 0
+        self._active = self._updating = self._judged = False
+        self._objectives: list[Tensor] = []
+        self._log: dict[str, Tensor] = {}
+        self._watched: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        if self.devices[0].type == "cuda":
+            prepare_gpu(self.devices[0], fast=self.options.fast, deterministic=self.options.deterministic)
+        self._uses_graphs = isinstance(self.options.compile, str)
+        if self._uses_graphs and task.opt.get("is_train"):
+            self._require_one_pass()
+
+    def _require_one_pass(self) -> None:
+        """A CUDA graph's next replay overwrites its outputs and its gradients."""
+        if sum("optimize_parameters" in vars(kind) for kind in type(self.task).__mro__) > 1:
+            cause = f"{type(self.task).__name__} has its own optimize_parameters()"
+        elif self.options.accumulation_steps > 1:
+            cause = "train.accumulation_steps keeps gradients from one pass to the next"
+        else:
+            return
+        raise InputError(
+            f'train.compile: "{self.options.compile}" uses CUDA graphs, which cannot be used, as {cause}. '
+            "Set it to true, which compiles without them."
+        )
+
+    def prefetch(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """With `fast`, images reach the GPU ahead of their step. Otherwise `feed_data` gets them on the CPU."""
+        on_gpu = self.devices[0].type == "cuda"
+        return copied_ahead(batches, self.devices[0]) if on_gpu and self.options.fast else batches
+
+    def wrap(self, network: nn.Module) -> Wrapper:
+        on_gpu = self.devices[0].type == "cuda"
+        if self.parallel.sync_batchnorm and ranks.get_world_size() > 1:
+            if on_gpu:
+                network = nn.SyncBatchNorm.convert_sync_batchnorm(network)
+            else:
+                logger.warning("sync_batchnorm needs GPUs. Here each rank takes statistics over its own samples.")
+        if self.options.fast and gains_from_channels_last(network, self.devices[0]):
+            to_channels_last(network)
+        return Wrapper(
+            network,
+            self.devices,
+            _DTYPES[self.precision],
+            self.options.compile,
+            find_unused_parameters=self.parallel.find_unused_parameters,
+            # DDP learns a static graph in its first pass, and fails if that pass exchanges nothing.
+            static_graph=self.parallel.use_static_graph and self.options.accumulation_steps == 1,
+            fixed_order=self.options.deterministic or not on_gpu,
+        )
+
+    def run(self, batch: Mapping[str, Any], step: int) -> None:
+        """Feed the task each micro-batch and let it optimise."""
+        seed, rank = self.task.opt_train.get("manual_seed") or 0, ranks.get_rank()
+        with self._step(step, self.options.accumulation_steps) as wrappers:
+            for number, part in enumerate(_split(batch, self.parts)):
+                self._part = number
+                for wrapper in wrappers:
+                    wrapper.exchange_gradients = self._part == self.parts - 1
+                seed_generators(seed, "step", step, self._part, rank, device=self.devices[0])
+                self.task.feed_data(part)
+                self.task.optimize_parameters(step)
+
+    @contextmanager
+    def updating(self, step: int) -> Iterator[None]:
+        """Call `backward` inside. After a step's last micro-batch, every optimiser that got gradients steps."""
+        if not self._active:  # called by a script with a loop of its own
+            with self._step(step, parts=1), self.updating(step):
+                yield
+            return
+        if self._part == 0:
+            for optimizer in optimizers(self.task).values():
+                optimizer.zero_grad()
+        yield
+        if self._part == self.parts - 1:
+            self._update(step)
+
+    def backward(self, losses: Mapping[str, Tensor], *, log: bool = True) -> None:
+        """Add the gradient of the losses' sum. An entry that carries no gradient is only logged."""
+        if not isinstance(losses, Mapping) or not all(torch.as_tensor(v).numel() == 1 for v in losses.values()):
+            raise InputError(f'{type(self.task).__name__}: losses are a dict of single numbers: {{"G_loss": loss}}.')
+        terms = [loss for loss in losses.values() if isinstance(loss, Tensor) and loss.requires_grad]
+        if not terms:
+            raise InputError(f"{type(self.task).__name__}: none of {list(losses)} depends on a trainable parameter.")
+        objective = sum(terms[1:], terms[0])
+        self.scaler.scale(objective / self.parts if self.parts > 1 else objective).backward()
+        self._objectives.append(objective.detach())
+        if log:
+            self.log(losses)
+
+    def log(self, values: Mapping[str, Tensor]) -> None:
+        """Put single numbers into the task's log, as means over the step's micro-batches."""
+        for name, value in values.items():
+            share = torch.as_tensor(value).detach().reshape(()) / self.parts
+            self._log[name] = self._log[name] + share if name in self._log else share
+
+    @contextmanager
+    def _step(self, step: int, parts: int) -> Iterator[list[Wrapper]]:
+        if self._uses_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
+        wrappers = list(find(self.task, Wrapper).values())
+        for wrapper in wrappers:
+            wrapper.connect()
+            wrapper.exchanged = set()
+        for optimizer in optimizers(self.task).values():
+            if optimizer not in self._watched:
+                self._watched.add(optimizer)
+                optimizer.register_step_pre_hook(self._before_own_step)
+        self.guard.begin(module for name, module in find(self.task, nn.Module).items() if name != "netE")
+        self.parts, self._part, self._objectives, self._log = parts, 0, [], {}
+        self._active, self._judged = True, False
+        try:
+            yield wrappers
+            if not self._judged:
+                self.guard.passes([])
+            overflow_is_usual = self.guard.spoilt and self.scaler.is_enabled() and self.scaler.get_scale() > 1
+            self.guard.end(step, self.task.current_log() or {}, overflow_is_usual)
+        finally:
+            self._active, self.parts, self.guard.spoilt = False, 1, False
+        if ranks.get_world_size() > 1:
+            ranks.copy_from_main(changing_buffers(wrappers))
+
+    def _update(self, step: int) -> None:
+        ready = {label: (o, p) for label, o in optimizers(self.task).items() if (p := self._with_gradients(o))}
+        for optimizer, _ in ready.values():
+            self.scaler.unscale_(optimizer)
+        gradients = [p.grad for _, parameters in ready.values() for p in parameters if p.grad is not None]
+        # The step's one wait for the device: what follows must not happen after a spoilt step.
+        numbers = read_numbers([*self._log.values(), *self.guard.norms(gradients, self._objectives)])
+        self.task.log_dict.update(zip(self._log, numbers))
+        passed, self._judged = self.guard.judge(numbers[len(self._log) :]), True
+        self._updating = True
+        try:
+            for label, (optimizer, parameters) in ready.items() if passed else ():
+                if (limit := self.task.opt_train.get(f"{label}_optimizer_clipgrad") or 0) > 0:
+                    nn.utils.clip_grad_norm_(parameters, limit)
+                self.scaler.step(optimizer)
+        finally:
+            self._updating = False
+        if ready:
+            self.scaler.update()
+        if passed:
+            self.task.after_update(step)
+
+    def _before_own_step(self, optimizer: Optimizer, *_: Any) -> None:
+        """Guard a subclass that calls `backward` and `step` itself: without gradients, its step does nothing."""
+        if self._updating or not self._active:
+            return
+        if self.scaler.is_enabled() or self.parts > 1:
+            option = 'train.precision: "fp16"' if self.scaler.is_enabled() else "train.accumulation_steps"
+            raise InputError(
+                f"{option} cannot be used, as {type(self.task).__name__} steps its optimiser itself. "
+                'Let it return its losses from compute_losses(), or do without ("bf16" works as it is).'
+            )
+        self._judged = True
+        if not self.guard.passes([p.grad for p in self._with_gradients(optimizer) if p.grad is not None]):
+            optimizer.zero_grad()
+
+    def _with_gradients(self, optimizer: Optimizer) -> list[Tensor]:
+        """The parameters that have a gradient, which is by then the mean over ranks."""
+        parameters = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+        if ranks.get_world_size() > 1:
+            # What DDP did not see (a loss with weights, a pass through `.module`) would let the ranks drift apart.
+            exchanged = set().union(*(wrapper.exchanged for wrapper in find(self.task, Wrapper).values()))
+            ranks.gather_grad(parameter for parameter in parameters if id(parameter) not in exchanged)
+        return parameters
+
+
+def _split(batch: Any, parts: int) -> list[Any]:
+    """Cut tensors and lists of names along the batch axis."""
+    if parts == 1:
+        return [batch]
+    if isinstance(batch, Mapping):
+        return [dict(zip(batch, values)) for values in zip(*(_split(value, parts) for value in batch.values()))]
+    if isinstance(batch, list | tuple) and not isinstance(batch[0], str):  # collated member by member
+        return [list(values) for values in zip(*(_split(value, parts) for value in batch))]
+    if len(batch) % parts:
+        raise InputError(f"train.accumulation_steps: {parts} does not divide the {len(batch)} samples of each process.")
+    size = len(batch) // parts
+    return [batch[start : start + size] for start in range(0, len(batch), size)]

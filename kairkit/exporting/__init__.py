@@ -1,0 +1,1 @@
+"""ONNX, int8 and safetensors."""

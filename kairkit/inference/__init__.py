@@ -1,0 +1,1 @@
+"""Running a network on inputs of any size."""

@@ -1,0 +1,72 @@
+"""Running a model on one picture, so that the result keeps its depth, its alpha and its colours."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import cv2
+import numpy as np
+import torch
+from torch import nn
+
+from kairkit.core.errors import InputError, RunError
+from kairkit.engine.wrapper import bare
+from kairkit.media.imageio import Picture
+from kairkit.nn.limits import limits_of
+
+Restore = Callable[[torch.Tensor], torch.Tensor]
+_ROWS_AT_ONCE = 256
+
+
+class PictureTask(Protocol):
+    opt: dict[str, Any]
+    netG: nn.Module
+
+
+def restore_picture(restore: Restore, picture: Picture, channels: int | None) -> Picture:
+    pixels = _restore_pixels(restore, picture.pixels, channels)
+    alpha = picture.alpha
+    if alpha is not None and alpha.shape[:2] != pixels.shape[:2]:
+        alpha = cv2.resize(alpha, pixels.shape[1::-1], interpolation=cv2.INTER_CUBIC)[..., None]
+    return Picture(pixels, alpha, picture.icc_profile if pixels.shape[2] == picture.pixels.shape[2] else None)
+
+
+def _restore_pixels(restore: Restore, pixels: np.ndarray, channels: int | None) -> np.ndarray:
+    """Grey stays grey and colour stays colour, unless it is the model's job to change the number of channels."""
+    if channels in (None, pixels.shape[2]):
+        return _quantise(_run(restore, pixels), pixels.dtype)
+    if channels == 3:
+        return _quantise(_run(restore, pixels.repeat(3, axis=2)).mean(dim=0, keepdim=True), pixels.dtype)
+
+    def run_grey(plane: np.ndarray) -> np.ndarray:
+        return _quantise(_run(restore, np.atleast_3d(plane)), pixels.dtype)
+
+    red = run_grey(pixels[..., 0])
+    if red.shape[2] == 3:  # a model that colours grey photos
+        return run_grey(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY))
+    others = [red if np.array_equal(pixels[..., c], pixels[..., 0]) else run_grey(pixels[..., c]) for c in (1, 2)]
+    return np.concatenate([red, *others], axis=2)
+
+
+def _run(restore: Restore, pixels: np.ndarray) -> torch.Tensor:
+    L = torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C")).div_(np.iinfo(pixels.dtype).max)
+    E = restore(L[None])
+    if E.ndim != 4 or E.shape[1] not in (1, 3):
+        raise InputError(f"The model's output has the shape {tuple(E.shape)}, which is no grey or RGB image.")
+    return E[0].detach()
+
+
+def _quantise(E: torch.Tensor, dtype: np.dtype) -> np.ndarray:
+    """C x h x w floats to h x w x C integers, some rows at a time: a float copy of a large photo is costly."""
+    bands = []
+    for band in E.split(_ROWS_AT_ONCE, dim=1):
+        if not band.isfinite().all():
+            raise RunError("The model gave NaN or infinite values. Check its weights, and try full precision.")
+        levels = band.float().clamp(0, 1).mul_(np.iinfo(dtype).max).round_()
+        bands.append(levels.permute(1, 2, 0).cpu().numpy().astype(dtype, order="C"))
+    return np.concatenate(bands)
+
+
+def image_channels(task: PictureTask) -> int:
+    limits = limits_of(bare(task.netG))
+    channels = limits.out_channels or task.opt.get("n_channels") or 3
+    return limits.in_channels if limits.in_channels in (1, 3) else channels

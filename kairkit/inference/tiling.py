@@ -1,0 +1,201 @@
+"""The one routine that runs an image-to-image network on any size: padding, tiles and self-ensemble."""
+
+import logging
+import math
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import pairwise, product
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+
+from kairkit.core.errors import InputError, RunError
+from kairkit.media.arrays import INVERSE_MODE, augment_img_tensor
+from kairkit.nn.limits import Limits
+
+logger = logging.getLogger("train")
+
+Forward = Callable[[torch.Tensor], torch.Tensor]
+
+_ALWAYS_WHOLE = 256**2  # pixels
+_LARGEST_WHOLE_ON_CPU = 2048**2  # pixels; covers the benchmarks, whose published scores are of whole images
+_TILE_BYTES_ON_CPU = 256 << 20
+_SMALLEST_WINDOW = 256
+_SMALLEST_TILE = 32
+_OVERLAP_FOR_UNKNOWN_REACH = 32
+
+# Rough peak memory: four live maps of 64 floats at the output's size, and more for attention at the input's.
+_BYTES_PER_OUTPUT_PIXEL = 1024
+_BYTES_PER_ATTENDING_PIXEL = 6144
+
+
+def run_network(
+    forward: Forward,
+    L: torch.Tensor,
+    limits: Limits,
+    *,
+    tile: int | None = None,
+    overlap: int | None = None,
+    x8: bool = False,
+) -> torch.Tensor:
+    """`forward(L)` for N x C x h x w of any height and width. Gradient tracking is left to the caller.
+
+    Each tile gives `tile` x `tile` input pixels of the result, and sees `overlap` more on each side: by default the
+    network's reach, so that tiles give the result of the whole. `tile=None` tiles only an image that would not fit
+    in memory, and 0 never tiles. `x8` averages over the eight flips and quarter turns.
+    """
+    if min(tile or 0, overlap or 0) < 0:
+        raise InputError(f"The tile ({tile}) and its overlap ({overlap}) cannot be negative. A tile of 0 means none.")
+    if x8:
+        return self_ensemble(partial(run_network, forward, limits=limits, tile=tile, overlap=overlap), L)
+    if tile == 0:
+        return run_padded(forward, L, limits)
+
+    if overlap is None:
+        overlap = _OVERLAP_FOR_UNKNOWN_REACH if limits.reach is None else limits.reach
+    if tile is None and L.shape[-2:].numel() > _ALWAYS_WHOLE:
+        if limits.scale is None:
+            corner = L[:1, :, :_SMALLEST_TILE, :_SMALLEST_TILE]
+            limits = replace(limits, scale=run_padded(forward, corner, limits).shape[-1] // corner.shape[-1])
+        tile, overlap = _choose_tiles(L, limits, overlap)
+    longest = max(L.shape[-2:])
+    tile = min(tile or longest, longest)
+
+    while True:
+        with suppress(torch.OutOfMemoryError):  # leaving the handler frees the failed attempt's tensors
+            return _run_tiles(forward, L, limits, tile, overlap)
+        if tile <= _SMALLEST_TILE:
+            raise RunError(f"The GPU is out of memory even for tiles of {tile} pixels. Free it, or use the CPU.")
+        tile = max(_SMALLEST_TILE, tile // 2)
+        overlap = min(overlap, tile)
+        logger.warning(f"The GPU is out of memory. Trying tiles of {tile} pixels.")
+
+
+def run_padded(forward: Forward, L: torch.Tensor, limits: Limits) -> torch.Tensor:
+    """Repeat the last row and column up to a size that the network accepts, and crop its output to match."""
+    h, w = L.shape[-2:]
+    padded_h, padded_w = (_round_up(max(side, limits.minimum), limits.multiple) for side in (h, w))
+    if (padded_h, padded_w) == (h, w):
+        return forward(L)
+    E = forward(F.pad(L, (0, padded_w - w, 0, padded_h - h), mode="replicate"))
+    scale = _scale_of(E, padded_h, padded_w)
+    return E[..., : h * scale, : w * scale]
+
+
+def self_ensemble(forward: Forward, L: torch.Tensor) -> torch.Tensor:
+    total = forward(L).to(torch.promote_types(L.dtype, torch.float32), copy=True)
+    for mode in range(1, 8):
+        total += augment_img_tensor(forward(augment_img_tensor(L, mode)), INVERSE_MODE[mode])
+    return total.div_(8)
+
+
+@dataclass(frozen=True)
+class _Span:
+    """A tile along one axis, in input pixels. It fades in over `fade_in` pixels and out over `fade_out`."""
+
+    seen: slice
+    kept: slice
+    fade_in: int
+    fade_out: int
+
+    def weights(self, scale: int, like: torch.Tensor) -> torch.Tensor:
+        length = self.kept.stop - self.kept.start
+        centres = (torch.arange(length * scale, device=like.device) + 0.5) / scale
+        # Without a fade the quotient is infinite, and the weight 1.
+        return torch.minimum(centres / self.fade_in, (length - centres) / self.fade_out).clamp(max=1)
+
+    def in_output(self, scale: int) -> slice:
+        return slice(self.kept.start * scale, self.kept.stop * scale)
+
+    def in_tile(self, scale: int) -> slice:
+        return slice((self.kept.start - self.seen.start) * scale, (self.kept.stop - self.seen.start) * scale)
+
+
+def _spans(length: int, tile: int, overlap: int, limits: Limits) -> list[_Span]:
+    """Cut an axis into tiles. If the overlap covers the reach they simply abut; if not, they cross-fade."""
+    exact = limits.reach is not None and overlap >= limits.reach
+    period = math.lcm(limits.grid, limits.multiple)
+    tile, overlap = _round_up(max(tile, limits.minimum), period), _round_up(overlap, period)
+    fade = 0 if exact else min(overlap, tile) // 2
+    # No cut so near the end that the tile before it sees the rest anyway, or the last is too small for the network.
+    cuts = [0, *range(tile, length - max(overlap, limits.minimum - 1), tile), length]
+    spans = []
+    for start, stop in pairwise(cuts):
+        before, after = (fade if start > 0 else 0), (fade if stop < length else 0)
+        seen = slice(max(0, start - overlap), min(length, stop + overlap))
+        spans.append(_Span(seen, slice(start - before, stop + after), 2 * before, 2 * after))
+    return spans
+
+
+def _run_tiles(forward: Forward, L: torch.Tensor, limits: Limits, tile: int, overlap: int) -> torch.Tensor:
+    h, w = L.shape[-2:]
+    tiles = list(product(_spans(h, tile, overlap, limits), _spans(w, tile, overlap, limits)))
+    if len(tiles) == 1:
+        return run_padded(forward, L, limits)
+    E = L.new_empty(0)
+    for rows, columns in tiles:
+        window = L[..., rows.seen, columns.seen]
+        part = run_padded(forward, window, limits)
+        scale = _scale_of(part, *window.shape[-2:])
+        if not E.numel():
+            dtype = torch.promote_types(part.dtype, torch.float32)
+            E = L.new_zeros(*part.shape[:2], h * scale, w * scale, dtype=dtype)
+        part = part[..., rows.in_tile(scale), columns.in_tile(scale)].to(E.device)
+        weights = rows.weights(scale, E)[:, None] * columns.weights(scale, E)
+        E[..., rows.in_output(scale), columns.in_output(scale)] += weights * part
+    return E
+
+
+def _choose_tiles(L: torch.Tensor, limits: Limits, overlap: int) -> tuple[int | None, int]:
+    """The tile, or None if the whole image fits in half of the device's memory, and the overlap."""
+    attends = limits.reach is None
+    cost = len(L) * (_BYTES_PER_OUTPUT_PIXEL * (limits.scale or 1) ** 2 + _BYTES_PER_ATTENDING_PIXEL * attends)
+    affordable = _memory_of(L.device) // 2 // cost  # pixels
+    pixels = L.shape[-2] * L.shape[-1]
+    if pixels <= (affordable if L.is_cuda else min(affordable, _LARGEST_WHOLE_ON_CPU)):
+        return None, overlap
+
+    window = math.isqrt(affordable)
+    if not L.is_cuda:  # a CPU gains nothing from large windows, as long as the overlap is a small part of them
+        window = min(window, max(math.isqrt(_TILE_BYTES_ON_CPU // cost), 4 * overlap))
+    window = max(window, _SMALLEST_WINDOW)
+    overlap = min(overlap, window // 4)
+    if limits.reach is None or overlap < limits.reach:
+        _announce_blending(window - 2 * overlap)
+    return window - 2 * overlap, overlap
+
+
+@cache
+def _announce_blending(tile: int) -> None:
+    logger.info(f"Images too large to run whole are blended from tiles of {tile} pixels, which changes them slightly.")
+
+
+def _memory_of(device: torch.device) -> int:
+    """Total bytes rather than free ones, so that the choice of tiles is the same from run to run."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    sizes = []
+    with suppress(AttributeError, ValueError, OSError):
+        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for container_limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(ValueError, OSError):
+            sizes.append(int(Path(container_limit).read_text()))
+    return min(sizes, default=16 << 30)  # Windows offers neither
+
+
+def _scale_of(E: torch.Tensor, h: int, w: int) -> int:
+    scale = E.shape[-1] // w
+    if E.shape[-2:] != (h * scale, w * scale):
+        raise InputError(
+            f"The network turned {h} x {w} pixels into {E.shape[-2]} x {E.shape[-1]}, which is no whole multiple, "
+            "so it cannot be padded or tiled. If it needs certain sizes, state them in its `limits`."
+        )
+    return scale
+
+
+def _round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple

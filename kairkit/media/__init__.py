@@ -1,0 +1,1 @@
+"""Files to arrays and back: images, video and CSV; resizing and colour."""

@@ -1,0 +1,95 @@
+"""The one video reader. A clip is a video file or a folder of numbered frames, and its frames are 8-bit RGB."""
+
+import logging
+import os
+import random
+import re
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+
+import cv2
+import numpy as np
+
+from kairkit.core.cache import cached_array, file_key
+from kairkit.core.errors import InputError
+from kairkit.core.folders import list_images
+from kairkit.media.arrays import imread_uint
+
+VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".flv", ".mts", ".3gp")
+
+_DECODER = f"video 1, OpenCV {cv2.__version__}"  # raise the number when `read_frames` comes to give other pixels
+_PLAUSIBLE_SHARE = 0.9  # of the frames that a header states
+
+logger = logging.getLogger("train")
+
+
+def read_frames(clip: str, step: int = 1) -> Generator[np.ndarray, None, None]:
+    """Every `step`th frame from the first, upright, until the frames end: a header's count is not trusted."""
+    if os.path.isdir(clip):
+        yield from map(imread_uint, _frame_files(clip)[::step])
+        return
+    with _open(clip) as video:
+        count = 0
+        while video.grab():
+            if count % step == 0:
+                decoded, frame = video.retrieve()
+                if not decoded:
+                    raise InputError(f"Cannot read {clip}: its frame {count} is damaged. Replace or remove it.")
+                yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+            count += 1
+        stated = video.get(cv2.CAP_PROP_FRAME_COUNT)
+    if not count:
+        raise InputError(f"Cannot read {clip}: it has no frame that decodes. Replace or remove it.")
+    if count + 1 < _PLAUSIBLE_SHARE * stated:
+        logger.warning(f"{clip} states {stated:.0f} frames, and {count} decode. These are used; it may be cut off.")
+
+
+def count_frames(clip: str, step: int = 1) -> int:
+    """How many frames `read_frames` gives. The clip is decoded for this once, and the count kept in the cache."""
+    key = f"frame count|{clip_key(clip, step)}"
+    return int(cached_array(key, lambda: np.array([sum(1 for _ in read_frames(clip, step))]))[0])
+
+
+def frame_size(clip: str) -> tuple[int, int]:
+    """Height and width of the first frame."""
+    with closing(read_frames(clip)) as frames:
+        return next(frames).shape[:2]
+
+
+def clip_key(clip: str, step: int) -> str:
+    """A key for the cache that changes whenever `read_frames` would give other frames."""
+    try:
+        return "|".join([_DECODER, str(step), *map(file_key, _frame_files(clip) if os.path.isdir(clip) else [clip])])
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+
+def choose_frames(count: int, segments: int, *, at_random: bool = False) -> list[int]:
+    """One of `count` frames from each of so many equal segments: the middle one, or any. A short clip gives all."""
+    segments = min(segments, count)
+    spans = [range(index * count // segments, (index + 1) * count // segments) for index in range(segments)]
+    return [random.choice(span) if at_random else span[len(span) // 2] for span in spans]
+
+
+def _frame_files(folder: str) -> list[str]:
+    """Numbers count by their value, so that 2.jpg comes before 10.jpg."""
+    return sorted(list_images(folder), key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path))
+
+
+@contextmanager
+def _open(path: str) -> Iterator[cv2.VideoCapture]:
+    try:
+        with open(path, "rb") as file:
+            cause = "it is damaged, or in a format that OpenCV lacks" if file.read(1) else "the file is empty"
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # its complaints name no file
+    # FFmpeg takes a relative name with a colon for a protocol, and OpenCV's other readers a % for a pattern.
+    video = cv2.VideoCapture(os.path.abspath(path), cv2.CAP_FFMPEG)
+    try:
+        if not video.isOpened():
+            raise InputError(f"Cannot read {path}: {cause}. Replace or remove it.")
+        video.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
+        yield video
+    finally:
+        video.release()

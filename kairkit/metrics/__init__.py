@@ -1,0 +1,1 @@
+"""Scores, and which way is better."""

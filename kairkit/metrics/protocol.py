@@ -1,0 +1,95 @@
+"""Scoring pictures by the papers' protocol."""
+
+import numbers
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any, Literal
+
+from pydantic import NonNegativeFloat, NonNegativeInt
+from torch import Tensor
+
+from kairkit.config.schema import Options
+from kairkit.core.errors import InputError
+from kairkit.media.resize import imresize
+from kairkit.metrics.pictures import image_scores
+
+Metric = Literal["psnr", "ssim", "psnr_y", "ssim_y", "psnrb"]
+
+
+class TestOptions(Options):
+    __test__ = False
+
+    metrics: list[Metric] | None = None
+    """The scores to take. By default PSNR and SSIM, of Y too for colour, and PSNR-B for `jpeg` data."""
+    border: NonNegativeInt | None = None
+    """Pixels left out on each side. By default `scale` for super-resolution, else 0."""
+    y_rounded: bool = True
+    """Round Y to 8 bit, as MATLAB and KAIR do. SwinIR's tables do not."""
+    x8: bool = False
+    """Average the output over the eight flips and quarter turns."""
+    tile: NonNegativeInt | None = None
+    """Side of the tiles in input pixels. By default only what would not fit in memory is tiled; 0: nothing is."""
+    tile_overlap: NonNegativeInt | None = None
+    """Pixels that a tile sees beyond each of its sides. By default the network's reach."""
+    sigma: NonNegativeFloat | None = None
+    """With `--input`: the photos' noise level (0 to 255), for networks that are told it."""
+    kernel_path: str | None = None
+    """With `--input`: a MATLAB file with the photos' blur kernel, for USRNet. By default a Gaussian."""
+
+
+def score_visuals(visuals: Mapping[str, Any], opt: Mapping[str, Any]) -> dict[str, float]:
+    """The scores of `E` against `H`. Outside training also the input's PSNR: the figure to beat."""
+    E, H, L = (visuals.get(name) for name in "EHL")
+    if not (isinstance(E, Tensor) and isinstance(H, Tensor) and E.ndim == H.ndim == 3):
+        return {}
+    require_same_shape(E, H)
+    options = TestOptions.read(opt.get("test"), where="test")
+    border = _border(options, opt)
+    scores = image_scores(E, H, border=border, names=_metrics(options, opt), y_rounded=options.y_rounded)
+    if not opt.get("is_train") and isinstance(L, Tensor) and L.ndim == 3 and len(L) >= len(H):
+        L, factor = L[: len(H)], H.shape[-1] // L.shape[-1]  # without planes such as a noise map
+        L = imresize(L, factor) if factor > 1 else L
+        if L.shape == H.shape:
+            before = image_scores(L, H, border=border, names=("psnr", "psnr_y"), y_rounded=options.y_rounded)
+            scores.update({f"{'bicubic' if factor > 1 else 'input'}_{name}": value for name, value in before.items()})
+    return scores
+
+
+def require_same_shape(E: Tensor, H: Tensor) -> None:
+    """torch would broadcast one channel over three without a word."""
+    if E.shape != H.shape:
+        raise InputError(
+            f"netG gives {' x '.join(map(str, E.shape[-3:]))}, but the target is {' x '.join(map(str, H.shape[-3:]))}. "
+            "Make `scale`, `n_channels` and the dataset_type agree with netG's scale and output channels."
+        )
+
+
+def describe_protocol(opt: Mapping[str, Any]) -> str:
+    options = TestOptions.read(opt.get("test"), where="test")
+    y = f"RGB, and for _y {'rounded' if options.y_rounded else 'unrounded'} Y of YCbCr"
+    parts = ["8 bit", "grey" if opt.get("n_channels") == 1 else y, f"border {_border(options, opt)}"]
+    parts += ["x8 self-ensemble"] * options.x8 + [f"tiles of {options.tile}"] * bool(options.tile)
+    return "; ".join(parts)
+
+
+def means(items: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+    """Each number's mean over the samples that have it."""
+    columns = defaultdict(list)
+    for item in items:
+        for name, value in item.items():
+            if isinstance(value, numbers.Real):
+                columns[name].append(float(value))
+    return {name: fmean(values) for name, values in columns.items()}
+
+
+def _border(options: TestOptions, opt: Mapping[str, Any]) -> int:
+    scale = opt.get("scale") or 1
+    return options.border if options.border is not None else scale if scale > 1 else 0
+
+
+def _metrics(options: TestOptions, opt: Mapping[str, Any]) -> list[str]:
+    kinds = {str(block.get("dataset_type")).lower() for block in (opt.get("datasets") or {}).values()}
+    return (
+        [*options.metrics] if options.metrics else ["psnr", "ssim", "psnr_y", "ssim_y"] + ["psnrb"] * ("jpeg" in kinds)
+    )

@@ -1,0 +1,1 @@
+"""What every network shares: limits, padding and first weights."""

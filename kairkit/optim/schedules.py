@@ -1,0 +1,146 @@
+"""Learning rates as pure functions of the step, so that a resume needs nothing but its number."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import pydantic
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch.optim import Optimizer
+
+from kairkit.config.schema import Options
+from kairkit.core.errors import InputError
+
+_NEEDS = {"MultiStepLR": "milestones", "CosineAnnealingWarmRestarts": "periods", "step": "step_size"}
+
+
+class ScheduleOptions(Options):
+    type: Literal["MultiStepLR", "CosineAnnealingWarmRestarts", "step", "cosine", "plateau", "constant"] | None = None
+    """The schedule. By default `MultiStepLR` if there are milestones, else `constant`."""
+    unit: Literal["step", "epoch"] = "step"
+    """What the lengths of this schedule count. With `epoch` the rate changes once an epoch."""
+    per_step: bool = False
+    """With lengths in epochs, change the rate at every step all the same."""
+    warmup: NonNegativeFloat = 0
+    """Length of a linear warm-up before the schedule."""
+    warmup_multiplier: float = pydantic.Field(1, ge=1)
+    """Above 1, warm-up climbs from the base rate to this multiple of it, where the schedule starts. At 1, from 0."""
+    milestones: list[NonNegativeInt] | None = None
+    """`MultiStepLR`: where the rate falls, counted from the run's start."""
+    gamma: NonNegativeFloat = 0.1
+    """`MultiStepLR`, `step`, `plateau`: the factor of each fall."""
+    step_size: PositiveFloat | None = None
+    """`step`: the length between falls."""
+    t_max: PositiveFloat | None = None
+    """`cosine`: the length of the fall, after warm-up. By default the rest of the run."""
+    periods: PositiveInt | None = None
+    """`CosineAnnealingWarmRestarts`: the length of the first cycle."""
+    restart_weights: PositiveInt = 1
+    """`CosineAnnealingWarmRestarts`: each cycle is this many times as long as the one before."""
+    eta_min: NonNegativeFloat = 0
+    """Both cosines and `plateau`: the lowest rate."""
+    patience: NonNegativeInt = 2
+    """`plateau`: validations without a new best that may pass before the rate falls."""
+
+    @pydantic.model_validator(mode="after")
+    def _has_its_length(self) -> "ScheduleOptions":
+        if (key := _NEEDS.get(self.type or "")) and getattr(self, key) is None:
+            raise ValueError(f"{key}: is required for the schedule {self.type}.")
+        return self
+
+
+class Schedule:
+    """Sets an optimiser's rates for any step, in any order.
+
+    Args:
+        steps_per_epoch: Needed for lengths in epochs.
+        total_steps: Needed for a cosine over the whole run.
+        improved: For each validation so far, whether it set a new best.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        options: ScheduleOptions,
+        steps_per_epoch: float | None = None,
+        total_steps: int | None = None,
+        improved: Callable[[], Sequence[bool]] = tuple,
+    ) -> None:
+        self.optimizer, self.options, self.improved = optimizer, options, improved
+        self.kind = options.type or ("MultiStepLR" if options.milestones else "constant")
+        self.base_lrs = [group.setdefault("initial_lr", group["lr"]) for group in optimizer.param_groups]
+        self.last_epoch = 0  # torch's name for the step
+        if options.unit == "epoch" and not steps_per_epoch:
+            raise InputError('A schedule with the unit "epoch" needs train.iters_per_epoch, which main_train.py sets.')
+        epoch = steps_per_epoch if options.unit == "epoch" and steps_per_epoch else 1.0
+        self._by_epoch = options.unit == "epoch" and not options.per_step
+        self._steps_per_tick = epoch if self._by_epoch else 1.0  # the rate changes once a tick
+        self._ticks_per_unit = 1.0 if self._by_epoch else epoch
+        self._warmup = round(options.warmup * self._ticks_per_unit)
+        self._t_max = (options.t_max or 0) * self._ticks_per_unit
+        if self.kind == "cosine" and not self._t_max:
+            if total_steps is None:
+                raise InputError("A cosine schedule needs a length: train.total_iter, total_epoch or its own t_max.")
+            self._t_max = max(self._since_warmup(self._tick(total_steps)) + 1, 1)
+
+    def step(self, epoch: int | None = None) -> None:
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        for group, base in zip(self.optimizer.param_groups, self.base_lrs):
+            group["lr"] = self.rate(base, self.last_epoch)
+
+    def get_last_lr(self) -> list[Any]:
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    get_lr = get_last_lr
+
+    def rate(self, base: float, step: int) -> float:
+        tick, peak = self._tick(step), base * self.options.warmup_multiplier
+        if self._warmup and tick <= self._warmup:
+            start = base if self.options.warmup_multiplier > 1 else 0.0
+            return start + (peak - start) * tick / self._warmup
+        return _CURVES[self.kind](self, peak, tick)
+
+    def _tick(self, step: int) -> int:
+        """Epochs count from 0 and steps from 1, so a warm-up in steps wastes none at rate zero."""
+        return math.floor(max(step - 1, 0) / self._steps_per_tick + 1e-9) if self._by_epoch else step
+
+    def _since_warmup(self, tick: int) -> int:
+        return max(tick - self._warmup - (0 if self._by_epoch and not self._warmup else 1), 0)
+
+    def _cosine_between(self, peak: float, share: float) -> float:
+        return self.options.eta_min + (peak - self.options.eta_min) * (1 + math.cos(math.pi * share)) / 2
+
+    def _milestones(self, peak: float, tick: int) -> float:
+        passed = sum(milestone * self._ticks_per_unit <= tick for milestone in self.options.milestones or ())
+        return peak * self.options.gamma**passed
+
+    def _restarts(self, peak: float, tick: int) -> float:
+        position, length = float(tick - self._warmup), (self.options.periods or 1) * self._ticks_per_unit
+        while self.options.restart_weights > 1 and position >= length:
+            position, length = position - length, length * self.options.restart_weights
+        return self._cosine_between(peak, position % length / length)
+
+    def _steps(self, peak: float, tick: int) -> float:
+        length = (self.options.step_size or 1) * self._ticks_per_unit
+        return peak * self.options.gamma ** (self._since_warmup(tick) // length)
+
+    def _cosine(self, peak: float, tick: int) -> float:
+        return self._cosine_between(peak, min(self._since_warmup(tick) / self._t_max, 1))
+
+    def _plateau(self, peak: float, tick: int) -> float:
+        falls = stale = 0
+        for improved in self.improved():
+            stale = 0 if improved else stale + 1
+            if stale > self.options.patience:
+                falls, stale = falls + 1, 0
+        return max(peak * self.options.gamma**falls, self.options.eta_min)
+
+
+_CURVES: dict[str, Callable[[Schedule, float, int], float]] = {
+    "MultiStepLR": Schedule._milestones,
+    "CosineAnnealingWarmRestarts": Schedule._restarts,
+    "step": Schedule._steps,
+    "cosine": Schedule._cosine,
+    "plateau": Schedule._plateau,
+    "constant": lambda _, peak, __: peak,
+}

@@ -1,0 +1,163 @@
+"""A run's `models` folder: sets of files that are whole or absent. The format is in docs/checkpoints.md."""
+
+import hashlib
+import io
+import itertools
+import logging
+import re
+import struct
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kairkit.core.errors import InputError, some
+from kairkit.core.files import PARTIAL_SUFFIX, atomic_write, checksum, sync_to_disk
+from kairkit.run.journal import Journal
+from kairkit.weights.tensorfile import load_tensors
+
+STATE_FORMAT = 1
+
+_MEMBER = re.compile(r"([0-9]+)_([A-Za-z0-9]+)\.pth")
+_SEAL_LENGTH = 64  # SHA-256 in hexadecimal
+
+logger = logging.getLogger("train")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    files: Mapping[str, Path]
+    """By label: `G`, `E`, `optimizerG`, and `state` unless KAIR wrote the set."""
+
+    def state(self) -> dict[str, Any] | None:
+        return torch.load(self.files["state"], "cpu", weights_only=True) if "state" in self.files else None
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def sets(self) -> list[Checkpoint]:
+        """What lies in the folder, whole or not, the newest first."""
+        by_step: dict[int, dict[str, Path]] = defaultdict(dict)
+        for path in sorted(self.folder.iterdir()) if self.folder.is_dir() else ():
+            if match := _MEMBER.fullmatch(path.name):
+                by_step[int(match[1])][match[2]] = path
+        return [Checkpoint(step, by_step[step]) for step in sorted(by_step, reverse=True)]
+
+    def kair_step(self, journal: Journal | None) -> int:
+        """Sets up to this step are KAIR's, and have no state file. -1 if there are none."""
+        if journal is not None:
+            return journal.kair_step
+        sets = self.sets()
+        first_ours = min((found.step for found in sets if "state" in found.files), default=float("inf"))
+        return max((found.step for found in sets if found.step < first_ours), default=-1)
+
+    def newest_whole(self, journal: Journal | None) -> tuple[Checkpoint | None, dict[int, str]]:
+        """The newest usable set, and by step what is wrong with each newer one. Changes nothing."""
+        sets, kair_step = self.sets(), self.kair_step(journal)
+        faults: dict[int, str] = {}
+        for candidate, before in itertools.zip_longest(sets, sets[1:]):
+            is_kairs = "state" not in candidate.files and candidate.step <= kair_step
+            fault = _fault_of_kairs(candidate, before) if is_kairs else self._fault(candidate)
+            if fault is None:
+                return candidate, faults
+            faults[candidate.step] = fault
+        return None, faults
+
+    def take_up(self, journal: Journal | None) -> Checkpoint | None:
+        """The set to resume from, with newer remains moved aside. None if no save was ever completed."""
+        checkpoint, faults = self.newest_whole(journal)
+        completed = self.kair_step(journal) >= 0 or (journal is not None and journal.saved_step > 0)
+        if checkpoint is None and (completed or any("state" in found.files for found in self.sets())):
+            causes = some((f"step {step}: {fault}" for step, fault in faults.items()), 3) or "they are gone"
+            raise InputError(
+                f"{self.folder}: this run had checkpoints, but none can be used ({causes}). Put a whole one back, "
+                "or start afresh: change `task`, or move this folder away."
+            )
+        for step, fault in faults.items():
+            logger.warning(f"Passing over step {step}: {fault}. Its files are now in {self._move_aside(step)}.")
+        if checkpoint and journal and journal.saved_step > max([checkpoint.step, *faults]):
+            logger.warning(f"The checkpoint of step {journal.saved_step} is gone from {self.folder}.")
+        for partial in self.folder.rglob(f".*{PARTIAL_SUFFIX}"):
+            partial.unlink()
+        return checkpoint
+
+    def seal(self, step: int, state: Mapping[str, Any]) -> None:
+        """Complete a set: write its state file, with the checksums of the files that are there already."""
+        files = [path for path in self._files_of(step) if path.name != f"{step}_state.pth"]
+        for path in files:  # a task's own `save` may not have
+            sync_to_disk(path)
+        buffer = io.BytesIO()
+        torch.save(
+            {"format": STATE_FORMAT, "step": step, "files": {p.name: checksum(p) for p in files}, **state}, buffer
+        )
+        # The file is a zip archive, which ends with the length of its comment. There goes its own checksum.
+        content = buffer.getbuffer()
+        content[-2:] = struct.pack("<H", _SEAL_LENGTH)
+        with atomic_write(self.folder / f"{step}_state.pth") as file:
+            file.write(content)
+            file.write(hashlib.sha256(content).hexdigest().encode())
+
+    def prune(self, keep: int) -> None:
+        """Delete all but the newest `keep` sets. Only files that a state file lists are touched."""
+        for old in [found for found in self.sets() if "state" in found.files][keep:]:
+            state = _read_sealed(old.files["state"])
+            if state is not None:
+                old.files["state"].unlink()
+                for name in state["files"]:
+                    (self.folder / Path(name).name).unlink(missing_ok=True)
+
+    def _fault(self, checkpoint: Checkpoint) -> str | None:
+        if "state" not in checkpoint.files:
+            return f"{some(path.name for path in checkpoint.files.values())} came without {checkpoint.step}_state.pth"
+        path = checkpoint.files["state"]
+        state = _read_sealed(path)
+        if state is None or state["step"] != checkpoint.step:
+            return f"{path.name} is cut off or altered"
+        if state["format"] > STATE_FORMAT:
+            raise InputError(f"{path} has format {state['format']}, from a newer kairkit. Upgrade to resume it.")
+        for name, expected in state["files"].items():
+            if not (self.folder / name).is_file():
+                return f"{name} is missing"
+            if checksum(self.folder / name) != expected:
+                return f"{name} is cut off or altered"
+        return None
+
+    def _files_of(self, step: int) -> list[Path]:
+        return sorted(p for p in self.folder.iterdir() if re.match(rf"0*{step}_", p.name) and p.is_file())
+
+    def _move_aside(self, step: int) -> Path:
+        damaged, files = self.folder / "damaged", self._files_of(step)
+        places = itertools.chain([damaged], (damaged / str(number) for number in itertools.count(2)))
+        place = next(place for place in places if not any((place / path.name).exists() for path in files))
+        place.mkdir(parents=True, exist_ok=True)
+        for path in files:
+            path.rename(place / path.name)
+        return place
+
+
+def _read_sealed(path: Path) -> dict[str, Any] | None:
+    content = path.read_bytes()
+    if hashlib.sha256(memoryview(content)[:-_SEAL_LENGTH]).hexdigest().encode() != content[-_SEAL_LENGTH:]:
+        return None
+    return torch.load(io.BytesIO(content), "cpu", weights_only=True)
+
+
+def _fault_of_kairs(checkpoint: Checkpoint, before: Checkpoint | None) -> str | None:
+    """KAIR's sets have no list of members. One is whole if it has the kinds of the one before, and all open."""
+    expected = set(before.files) - {"state"} if before else set()
+    if not any(not label.startswith("optimizer") for label in checkpoint.files):
+        expected.add("G")
+    if missing := sorted(expected - set(checkpoint.files)):
+        return f"{some(f'{checkpoint.step}_{label}.pth' for label in missing)} is missing"
+    for path in checkpoint.files.values():
+        try:
+            load_tensors(path, foreign_objects=True)
+        except InputError:
+            return f"{path.name} cannot be read"
+    return None

@@ -1,0 +1,83 @@
+"""What the commands share: common flags, and the exit status. Imports nothing heavy, so `--help` is quick."""
+
+import argparse
+import io
+import os
+import re
+import sys
+import time
+from collections.abc import Callable
+
+from kairkit.core.errors import InputError, RunError
+from kairkit.core.memory import use_huge_pages
+from kairkit.core.names import claimed
+
+# Failures from deep inside torch, recognised by their text, and the option that mends each.
+_KNOWN_FAILURES = {
+    r"shared memory|/torch_\w+|Bus error|shm": (
+        "The data workers ran out of shared memory. Lower datasets.train.dataloader_num_workers (0 needs none), "
+        "or enlarge /dev/shm (docker run --shm-size)."
+    ),
+    r"DataLoader worker .*(killed|exited)": (
+        "A data worker died, most often for lack of memory. Lower datasets.train.dataloader_num_workers, "
+        "or set it to 0 to see the cause."
+    ),
+    r"out of memory|can't allocate memory|not enough memory|^MemoryError": (
+        "Out of memory. In training, raise train.accumulation_steps (the batch stays the same) or lower "
+        "datasets.train.dataloader_batch_size or H_size. In testing, set test.tile."
+    ),
+    r"Expected to have finished reduction": (
+        'Some parameters got no gradient. Freeze them, or set "find_unused_parameters": true.'
+    ),
+    r"Connection (closed|reset) by peer|Broken pipe.*gloo|gloo.*Broken pipe": (
+        "Another process of this run has ended. The same command resumes from the last checkpoint."
+    ),
+}
+
+
+def parser_with_options(description: str | None, *, required: bool) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--opt", "-opt", required=required, metavar="FILE", help="the option file")
+    parser.add_argument(
+        "--set",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change an option, such as train.total_iter=1000; VALUE is JSON, or else text",
+    )
+    return parser
+
+
+def boolean(text: str) -> bool:
+    for value, words in ((True, ("true", "yes", "on", "1")), (False, ("false", "no", "off", "0"))):
+        if text.lower() in words:
+            return value
+    raise argparse.ArgumentTypeError(f"expected true or false, not {text!r}")
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    """Run a command. A failure with a known cause becomes one message; anything else keeps its traceback."""
+    from kairkit.core.logs import log_to_terminal
+
+    use_huge_pages()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's code page, on Windows, cannot spell every file's name
+        sys.stdout.reconfigure(errors="backslashreplace")
+    rank = int(os.environ.get("RANK") or 0)
+    try:
+        with claimed(), log_to_terminal(quiet=rank > 0):
+            return command()
+    except KeyboardInterrupt:
+        return 130
+    except (InputError, RunError) as error:
+        message, status = str(error), 2 if isinstance(error, InputError) else 1
+    except (RuntimeError, MemoryError, OSError) as error:
+        text = f"{'MemoryError' if isinstance(error, MemoryError) else ''} {error} {error.__cause__ or ''}".strip()
+        advice = next((advice for pattern, advice in _KNOWN_FAILURES.items() if re.search(pattern, text)), None)
+        if advice is None:
+            raise
+        message, status = f"{advice}\n({str(error).strip().rpartition(chr(10))[2][:300]})", 1
+    if rank > 0:
+        time.sleep(2)  # if rank 0 has the same fault, the launcher ends this process first and it is said once
+    print(f"Error{f' on rank {rank}' if rank else ''}: {message}", file=sys.stderr)
+    return status

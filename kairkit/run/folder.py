@@ -1,0 +1,202 @@
+"""A run and its folder: the lock, the log, the seed, and saving and resuming."""
+
+import json
+import logging
+import secrets
+from collections.abc import Mapping
+from contextlib import ExitStack, closing, suppress
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import filelock
+
+from kairkit.config import options
+from kairkit.config.run_options import LoopOptions
+from kairkit.core import ranks
+from kairkit.core.errors import InputError
+from kairkit.core.logs import FILE_ONLY, log_to_file
+from kairkit.core.signals import StopRequest
+from kairkit.run.checkpoints import Checkpoint, Checkpoints
+from kairkit.run.journal import Journal
+from kairkit.run.report.html import Report
+from kairkit.run.report.records import Records
+from kairkit.run.resume import compare_architectures, compare_options
+from kairkit.run.task import Task
+
+_FILE_KEYS = ("pretrained", "init_from")
+
+logger = logging.getLogger("train")
+
+
+class Run:
+    """Every rank has one and calls the same methods. Only rank 0 touches the folder."""
+
+    def __init__(self, opt: dict[str, Any]) -> None:
+        self.opt = opt
+        self.options = LoopOptions.read(opt["train"])
+        self.folder, self.models = Path(opt["path"]["task"]), Path(opt["path"]["models"])
+        self.checkpoints = Checkpoints(self.models)
+        self.records: Records | None = None
+        self.report: Report | None = None
+        self.last_step: int | None = None
+        self.speed: Mapping[str, float] = {}
+        self._stop = StopRequest()
+
+    def __enter__(self) -> "Run":
+        with ExitStack() as stack:
+            self._stack = stack
+            stack.enter_context(self._stop)
+            self.journal, self._checkpoint = ranks.on_main(self._open_folder)
+            self.seed = self.opt["train"]["manual_seed"] = self.journal.seed
+            self.step = self._saved = self._checkpoint.step if self._checkpoint else 0
+            self._written_options = json.loads(json.dumps(self.opt))  # before the run adds its own keys
+            self._state = self._checkpoint.state() if self._checkpoint else None
+            self._settings_changed = self._state is not None and compare_options(
+                json.loads(self._state["options"]), self._written_options, str(self.folder)
+            )
+            self.opt["rank"], self.opt["world_size"] = ranks.get_dist_info()
+            self._point_at_checkpoint()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        try:
+            if isinstance(error, Exception):  # the curves of a run that diverged are the ones most wanted
+                self.write_report(self._saved, "Failed", str(error) or repr(error))
+        finally:
+            self._stack.__exit__(kind, error, traceback)
+
+    def _open_folder(self) -> tuple[Journal, Checkpoint | None]:
+        try:
+            self.models.mkdir(parents=True, exist_ok=True)
+            self._stack.enter_context(filelock.FileLock(self.folder / ".lock").acquire(timeout=1))
+            self._stack.enter_context(log_to_file(self.folder / "train.log"))
+        except filelock.Timeout:
+            raise InputError(f"{self.folder} is in use by another run. Stop that one, or change `task`.") from None
+        except OSError as error:
+            raise InputError(f"path.root: cannot write in {self.folder}: {error.strerror}.") from None
+        journal = Journal.read(self.models)
+        kair_step = self.checkpoints.kair_step(journal)
+        checkpoint = self.checkpoints.take_up(journal)
+        if journal is None and checkpoint and (state := checkpoint.state()):
+            journal = Journal(**json.loads(state["journal"]))
+        step = checkpoint.step if checkpoint else 0
+        journal = journal or Journal(secrets.randbelow(2**31), min(kair_step, step))
+        if self.options.manual_seed is not None:
+            journal.seed = self.options.manual_seed
+        journal.validations = [validation for validation in journal.validations if validation["step"] <= step]
+        return journal, checkpoint
+
+    def _point_at_checkpoint(self) -> None:
+        """As in KAIR, a task's `load` finds the checkpoint's files under the `pretrained` keys."""
+        if self._checkpoint is None:
+            return
+        paths = self.opt["path"]
+        if paths.get("pretrained_netG"):
+            logger.info(f"This run has a checkpoint, which wins over pretrained_netG ({paths['pretrained_netG']}).")
+        for key in [key for key in paths if key.startswith(("pretrained_optimizer", "pretrained_netE"))]:
+            paths[key] = None
+        for label, path in self._checkpoint.files.items():
+            if label != "state" and not label.startswith("optimizer"):
+                paths[f"pretrained_net{label}"] = str(path)
+            elif self.opt["train"].get(f"{label.removeprefix('optimizer')}_optimizer_reuse"):
+                paths[f"pretrained_{label}"] = str(path)
+
+    def start(self, task: Task) -> None:
+        """Take the task through `init_train`, and then to where the run left off."""
+        if self._state is not None:
+            compare_architectures(self._state["architecture"], task.state.architecture(), str(self.folder))
+            if json.loads(self._state["meta"]).get("classes") != (self.opt["meta"] or {}).get("classes"):
+                raise InputError(f"{self.folder} holds a run on other classes. Give the new run another `task`.")
+        task.init_train()
+        task.state.mark_start()
+        if self._state is not None:
+            task.state.restore(self._state, keep_settings=self._settings_changed)
+            logger.info(f"Resuming from step {self.step:,}.")
+        elif self._checkpoint is not None:
+            task.state.restore_kair(self._checkpoint.files)
+            logger.info(f"Resuming from KAIR's step {self.step:,}, as far as its files go: the data order starts anew.")
+        else:
+            keys = ("pretrained_netG", "init_from", "backbone_init_from")
+            source = next((f"{key} ({path})" for key in keys if (path := self.opt["path"].get(key))), "new weights")
+            logger.info(f"Starting a fresh run in {self.folder}, from {source}.")
+        self._state = None
+        task.reach_step(self.step)
+        task.improvements = self.journal.improvements(self.options.checkpoint_test)
+        self.last_step = self.opt["train"]["total_iter"]
+        ranks.on_main(lambda: self._begin_writing(task))
+
+    def _begin_writing(self, task: Task) -> None:
+        for key, path in self.opt["path"].items():  # KAIR makes these folders, and users' subclasses count on it
+            if isinstance(path, str) and path and not Path(path).suffix and not any(word in key for word in _FILE_KEYS):
+                with suppress(OSError):
+                    Path(path).mkdir(parents=True)
+        options.save(self._written_options)
+        self.journal.write(self.models)
+        validated = self.journal.has_validated(self.step)
+        self.records = self._stack.enter_context(closing(Records(self.folder, self.step, validated)))
+        self.report = Report(self._written_options, task, self.journal, self.step, self.last_step)
+        for text in (options.dict2str(self._written_options), task.info_network(), task.info_params()):
+            logger.info(text or "", extra=FILE_ONLY)
+        logger.info(f"Random seed: {self.seed}")
+        if self.last_step is None:
+            logger.info("Neither total_iter nor total_epoch is set, so this runs until stopped. Ctrl-C saves first.")
+
+    def every(self, interval: int, step: int) -> bool:
+        """Whether something with this interval is due. All is due at the last step."""
+        return step > 0 and (step == self.last_step or (interval > 0 and step % interval == 0))
+
+    def log(self, task: Task, step: int, epoch: int, speed: Mapping[str, float]) -> None:
+        """KAIR's progress line, with the means over ranks."""
+        self.speed = speed
+        logs = ranks.all_gather({name: float(value) for name, value in (task.current_log() or {}).items()})
+        figures = {name: fmean(log[name] for log in logs if name in log) for name in logs[0]}
+        if self.records is None:
+            return
+        rate, skipped = task.current_learning_rate(), task.stepper.guard.skipped
+        values = "".join(f"{name}: {value:.3e} " for name, value in figures.items())
+        logger.info(f"<epoch:{epoch:3d}, iter:{step:8,d}, lr:{rate:.3e}> {values}")
+        counts = {"epoch": epoch, "skipped": skipped} if skipped else {"epoch": epoch}
+        self.records.write(step, "train", {"lr": rate, **figures}, **counts)
+        self.records.plot(step, "train", speed)  # kept out of metrics.jsonl, which is the same for equal runs
+
+    def save(self, task: Task, step: int) -> None:
+        """Write a checkpoint, unless this step has one."""
+        if step == self._saved:
+            return
+        logger.info("Saving the model.")
+        state = task.state.save(step)
+        self._saved = self.journal.saved_step = step
+
+        def seal() -> None:
+            assert self.records is not None
+            self.records.flush()
+            notes = {"options": self._written_options, "meta": self.opt["meta"] or {}, "journal": asdict(self.journal)}
+            self.checkpoints.seal(step, {**state, **{name: json.dumps(note) for name, note in notes.items()}})
+            self.journal.write(self.models)
+            if self.options.keep_last:
+                self.checkpoints.prune(self.options.keep_last)
+
+        ranks.on_main(seal)
+        self.write_report(step)
+
+    def write_report(self, step: int, state: str = "In progress", error: str = "") -> None:
+        if self.report is not None:
+            self.report.write(step, state, self.speed, error)
+
+    def signalled(self) -> bool:
+        """Whether this rank was asked to stop."""
+        return bool(self._stop.status)
+
+    def stop_status(self) -> int:
+        """The exit status if any rank was asked to stop, else 0. Every rank calls this at the same point."""
+        return ranks.largest(self._stop.status)
+
+    def stalled(self) -> bool:
+        """Whether early stopping ends the run."""
+        if (patience := self.options.early_stop) is None:
+            return False
+        recent = self.journal.improvements(self.options.checkpoint_test)[-patience:]
+        return len(recent) == patience and not any(recent)

@@ -1,0 +1,93 @@
+"""Starting the processes of a run, or joining those that another launcher started."""
+
+import logging
+import multiprocessing
+import os
+import socket
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from kairkit.core.devices import device_of_rank, usable_cores, usable_gpus
+from kairkit.core.errors import InputError, RunError
+from kairkit.core.ranks import export_slurm_variables, init_dist
+from kairkit.core.signals import StopRequest, exit_with_parent
+
+_GRACE_SECONDS = 5.0
+
+logger = logging.getLogger("train")
+
+
+def planned_processes(opt: Mapping[str, Any]) -> int:
+    """How many processes the options ask for on this machine."""
+    gpus = usable_gpus(opt["gpu_ids"])
+    count = (opt["nproc"] or len(gpus) or 1) if opt["dist"] else 1
+    if gpus and count > torch.cuda.device_count():
+        raise InputError(f'nproc: {count} processes need as many GPUs. To run them on the CPU, set "gpu_ids": [].')
+    return count
+
+
+def launch(opt: Mapping[str, Any], launcher: str, work: Callable[[], int], restart: Callable[[], int]) -> int:
+    """Do `work` as one rank of the run, or else start the ranks, each of which calls `restart`."""
+    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
+        return _as_rank("pytorch", opt, work)
+    if launcher == "slurm" or (opt["dist"] and "SLURM_PROCID" in os.environ and os.getenv("SLURM_NTASKS", "1") != "1"):
+        return _as_rank("slurm", opt, work)
+    count = planned_processes(opt)
+    return work() if count == 1 else _start_ranks(count, restart)
+
+
+def _as_rank(launcher: str, opt: Mapping[str, Any], work: Callable[[], int]) -> int:
+    if launcher == "slurm":
+        export_slurm_variables()
+    if os.environ["WORLD_SIZE"] == "1":
+        return work()
+    logger.info(f"Waiting for the {os.environ['WORLD_SIZE']} processes of this run.")
+    device = device_of_rank(opt["gpu_ids"])
+    init_dist("pytorch", "nccl" if device.type == "cuda" else "gloo", device=device)
+    logger.disabled = dist.get_rank() > 0
+    status = work()
+    dist.destroy_process_group()
+    return status
+
+
+def _start_ranks(count: int, restart: Callable[[], int]) -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    ranks = torch.multiprocessing.start_processes(_rank_main, (count, port, restart), nprocs=count, join=False)
+    assert ranks is not None
+
+    def pass_on() -> None:
+        # SIGTERM whatever came: a terminal sends Ctrl-C to the ranks too, and a second one would end them unsaved.
+        for process in ranks.processes if os.name == "posix" else []:
+            with suppress(OSError):
+                process.terminate()
+
+    logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
+    with StopRequest(pass_on) as stop:
+        try:
+            while not ranks.join(grace_period=_GRACE_SECONDS):
+                pass
+        except torch.multiprocessing.ProcessExitedException as ended:
+            codes = [process.exitcode for process in ranks.processes]
+            if stop.status and ended.exit_code in (130, 143, -2, -15):
+                return stop.status
+            if ended.exit_code < 0:
+                raise RunError(f"Rank {ended.error_index} was killed by {ended.signal_name}.") from None
+            return 2 if 2 in codes else ended.exit_code
+    return 0
+
+
+def _rank_main(rank: int, count: int, port: int, restart: Callable[[], int]) -> None:
+    exit_with_parent()
+    multiprocessing.set_start_method(None, force=True)  # data workers start as is usual here, not as this rank did
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(count))
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(1, usable_cores() // count))
+    sys.exit(restart())

@@ -1,0 +1,70 @@
+"""How far a run has come: a bar on a terminal, plain lines elsewhere."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeVar
+
+from tqdm import tqdm
+
+from kairkit.core.ranks import get_rank
+
+T = TypeVar("T")
+
+_SECONDS_BETWEEN_LINES = 60
+
+logger = logging.getLogger("train")
+
+
+class Progress:
+    def __init__(self, done: int, total: int | None) -> None:
+        self.total = total
+        self._first = self._step = done
+        self._waiting = self._working = 0.0
+        self._last_line = time.monotonic()
+        shown = sys.stderr.isatty() and get_rank() == 0
+        tqdm.monitor_interval = 0
+        self._bar = tqdm(initial=done, total=total, unit="step", dynamic_ncols=True, leave=False, disable=not shown)
+
+    def timed(self, batches: Iterable[T]) -> Iterator[T]:
+        """`batches`, noting how long each is waited for."""
+        self._asked = time.perf_counter()
+        for batch in batches:
+            self._received = time.perf_counter()
+            yield batch
+            self._asked = time.perf_counter()
+
+    def advance(self, log: Mapping[str, float], rate: float) -> None:
+        """Count a step. Saving and validation come after this, and so do not count as training time."""
+        self._step += 1
+        self._waiting += self._received - self._asked
+        self._working += time.perf_counter() - self._received
+        if not self._bar.disable:
+            losses = " ".join(f"{name} {float(value):.3g}" for name, value in list(log.items())[:2])
+            self._bar.set_postfix_str(f"{losses} lr {rate:.2g} data wait {self.waiting_share:.0%}", refresh=False)
+            self._bar.update()
+        elif time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+            self.report()
+
+    @property
+    def waiting_share(self) -> float:
+        return self._waiting / (self._waiting + self._working or 1)
+
+    @property
+    def steps_per_second(self) -> float:
+        return (self._step - self._first) / (self._waiting + self._working or 1)
+
+    def figures(self) -> dict[str, float]:
+        return {"steps_per_second": self.steps_per_second, "waiting_for_data": self.waiting_share}
+
+    def report(self) -> None:
+        self._last_line = time.monotonic()
+        if self._step > self._first:
+            text = f"{self.steps_per_second:.3g} steps a second, {self.waiting_share:.0%} of the time waiting for data"
+            if self.total is not None and self.total > self._step:
+                text += f", {tqdm.format_interval((self.total - self._step) / self.steps_per_second)} left"
+            logger.info(f"{text}.")
+
+    def close(self) -> None:
+        self._bar.close()

@@ -1,0 +1,55 @@
+"""Which changes to the options a resumed run can follow."""
+
+import json
+import logging
+import re
+from collections.abc import Mapping
+from pathlib import PureWindowsPath
+from typing import Any
+
+from kairkit.config.options import differences
+from kairkit.config.run_options import LoopOptions
+from kairkit.core.errors import InputError
+
+_DERIVED = re.compile(r"opt_path|num_gpu|task|path\.(root|task|log|options|models|images)")
+_FIXED = re.compile(r"model|train\.\w+_optimizer_(type|wd_skip_norm_bias)")
+_FREE_ARGUMENTS = {"use_checkpoint", "drop_path_rate", "dropout"}  # they change neither the weights nor their use
+
+logger = logging.getLogger("train")
+
+
+def compare_options(then: Mapping[str, Any], now: Mapping[str, Any], folder: str) -> bool:
+    """List the changes and refuse those that cannot apply. Returns whether any may bear on the optimisers."""
+    changes = [change for change in differences(then, now) if not _DERIVED.fullmatch(change[0])]
+    _refuse([(key, old, new) for key, old, new in changes if _FIXED.fullmatch(key) and _differ(old, new)], folder)
+    for key, old, new in changes:
+        logger.info(f"Changed since the checkpoint: {_describe(key, old, new)}")
+    return any(key.startswith("train.") and key[6:] not in LoopOptions.model_fields for key, _, _ in changes)
+
+
+def compare_architectures(then: Mapping[str, Any], now: Mapping[str, Any], folder: str) -> None:
+    """Compare the arguments that both sides have: a later release may give a network more."""
+    changes = [
+        (f"{name}.{key}", old, now[name][key])
+        for name, spec in then.items()
+        for key, old in spec.items()
+        if key in now.get(name, {}) and old != now[name][key] and key not in _FREE_ARGUMENTS
+    ]
+    _refuse(changes, folder)
+
+
+def _differ(old: Any, new: Any) -> bool:
+    """Code of the user's may have moved, and false is what null means."""
+    return PureWindowsPath(str(old or "")).name.lower() != PureWindowsPath(str(new or "")).name.lower()
+
+
+def _describe(key: str, old: Any, new: Any) -> str:
+    return f"{key} was {json.dumps(old)} and is now {json.dumps(new)}."
+
+
+def _refuse(changes: list[tuple[str, Any, Any]], folder: str) -> None:
+    if changes:
+        raise InputError(
+            f"{folder} holds a run that cannot go on with these options: {' '.join(_describe(*c) for c in changes)} "
+            "Undo the change, or give the new run another `task`."
+        )

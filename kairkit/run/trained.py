@@ -1,0 +1,111 @@
+"""Finding trained weights, and the options that go with them, for testing and export."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from kairkit.config.layers import Layers
+from kairkit.config.options import Declare, dict_to_nonedict, resolve
+from kairkit.config.user_code import is_reference
+from kairkit.core.errors import InputError
+from kairkit.run.checkpoints import Checkpoints
+from kairkit.run.journal import Journal
+from kairkit.weights.files import read_description
+from kairkit.weights.onnx import is_onnx
+
+logger = logging.getLogger("train")
+
+
+def trained_options(
+    layers: Layers,
+    opt_path: str | None,
+    model_path: str | None,
+    assignments: Sequence[str],
+    declare: Declare,
+    infer: Callable[[str, str], dict[str, Any]],
+) -> dict[str, Any]:
+    """Options for testing, whose `path.pretrained_netG` is the chosen file.
+
+    `layers` holds the option file, if there is one. Otherwise the weights describe themselves, or `infer` does.
+    """
+    if opt_path is None:
+        if model_path is None:
+            raise InputError("Give --opt with an option file, or --model_path with weights.")
+        key = _param_key(assignments)
+        layers.add(_own_options(model_path, key) or infer(model_path, key), model_path)
+    for assignment in assignments:
+        layers.add_assignment(assignment)
+    opt = dict_to_nonedict(resolve(layers, opt_path or str(model_path), False, declare))
+
+    path = model_path or _newest(opt)
+    description = read_description(path, opt["train"]["G_param_key"] or "params")
+    _compare_networks(description.get("options", {}).get("netG") or {}, opt, path)
+    opt["meta"] = dict_to_nonedict(description.get("meta") or {})
+    opt["path"] = type(opt)({key: value for key, value in opt["path"].items() if key != "pretrained_netE"})
+    opt["path"]["pretrained_netG"] = path
+    opt["train"]["G_param_strict"] = True  # a layer left at random would be scored without a word
+    return opt
+
+
+def _param_key(assignments: Sequence[str]) -> str:
+    layers = Layers()
+    for assignment in assignments:
+        layers.add_assignment(assignment)
+    train = layers.values.get("train")
+    key = train.get("G_param_key") if isinstance(train, Mapping) else None
+    return "params" if key is None else str(key)
+
+
+def _own_options(path: str, param_key: str) -> dict[str, Any] | None:
+    description = read_description(path, param_key)
+    if "options" not in description:
+        if is_onnx(path):
+            raise InputError(f"{path} was not written by main_export.py, and does not say what it is. Give --opt.")
+        return None
+    options = description["options"]
+    if not options.get("netG"):
+        raise InputError(
+            f"{path} holds the network {description.get('label')}, which it does not describe. Give --opt."
+        )
+    for name in _names(options):
+        if is_reference(name):
+            raise InputError(f"{path} was trained with {name}, and code is never run on a file's word. Give --opt.")
+    return options
+
+
+def _names(options: Mapping[str, Any]) -> list[str]:
+    """The values that select a class."""
+    nested = [name for value in options.values() if isinstance(value, Mapping) for name in _names(value)]
+    choosing = [
+        value for key, value in options.items() if key in ("model", "backbone", "name") or key.endswith("_type")
+    ]
+    return nested + [str(value) for value in choosing if not isinstance(value, Mapping)]
+
+
+def _newest(opt: Mapping[str, Any]) -> str:
+    folder = Path(opt["path"]["task"], "models")
+    journal = Journal.read(folder)
+    checkpoint, faults = Checkpoints(folder).newest_whole(journal)
+    for step, fault in faults.items():
+        logger.warning(f"Passing over step {step}: {fault}.")
+    if checkpoint is None or "G" not in checkpoint.files:
+        if not faults and (pretrained := opt["path"]["pretrained_netG"]):
+            logger.info(f"{folder} holds no checkpoint, so pretrained_netG is used.")
+            return pretrained
+        raise InputError(f"{folder} holds no weights of this run. Train it first, or give --model_path.")
+    label = journal.better_label() if journal and "E" in checkpoint.files else "G"
+    reason = ", as it scored better than G at the last validation" if label == "E" else ""
+    logger.info(f"Using {label} of the newest step, {checkpoint.step:,}{reason}.")
+    return str(checkpoint.files[label])
+
+
+def _compare_networks(spec: Mapping[str, Any], opt: Mapping[str, Any], path: str) -> None:
+    """Some options, such as the activation, change what the weights compute and none of their keys."""
+    block = opt["netG"] or {}
+    for key in ("net_type", "act_mode", "img_range"):
+        trained, given = (str(side.get(key)).lower().removesuffix(".0") for side in (spec, block))
+        if key == "act_mode":  # a BatchNorm may have been folded since
+            trained, given = trained[-1], given[-1]
+        if spec.get(key) and block.get(key) and trained != given and not is_reference(trained + given):
+            raise InputError(f'{path} was trained with netG.{key} "{spec[key]}", but the options say "{block[key]}".')

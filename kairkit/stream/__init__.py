@@ -1,0 +1,1 @@
+"""The seeded stream of samples, and the loaders."""

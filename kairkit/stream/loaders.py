@@ -1,0 +1,182 @@
+"""Batches for training and testing, the same for any number of workers or ranks."""
+
+import logging
+import math
+import multiprocessing
+import signal
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Literal
+
+import cv2
+from pydantic import NonNegativeInt, PositiveInt
+from torch.utils.data import DataLoader, Dataset, default_collate
+
+from kairkit.config.schema import Options
+from kairkit.config.user_code import mount_user_folder, user_folders
+from kairkit.core.devices import usable_cores
+from kairkit.core.errors import InputError
+from kairkit.core.ranks import get_dist_info
+from kairkit.core.seed import seed_generators
+from kairkit.core.signals import STOP_SIGNALS, exit_with_parent, stop_signals_held
+from kairkit.stream.sampler import Stream
+
+Batch = dict[str, Any]
+
+logger = logging.getLogger("train")
+
+
+class LoaderOptions(Options):
+    unused_keys = frozenset({"phase", "scale", "n_channels"})
+
+    name: str | None = None
+    """A label for the reader of the file."""
+    dataloader_batch_size: PositiveInt | None = None
+    """Samples in a step, over all ranks; 16 by default. Restoration tasks are tested one image at a time."""
+    dataloader_shuffle: bool = True
+    """Take the training samples in a new order in each epoch."""
+    dataloader_num_workers: NonNegativeInt = 0
+    """Loading processes, over the ranks of one run. 0 loads in the training process. The samples do not change."""
+    dataloader_start_method: Literal["fork", "spawn", "forkserver"] | None = None
+    """How workers start. By default as is usual on the system."""
+
+
+class _Batches(Dataset):
+    """A dataset of whole batches, each made from its number alone."""
+
+    def __init__(self, dataset: Any, block: Mapping[str, Any]) -> None:
+        self.dataset = dataset
+        self.options = LoaderOptions.read(block)
+        self.rank, self.world_size = get_dist_info()
+
+    def samples(self, number: int) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def __getitem__(self, number: int) -> Batch | InputError:
+        try:
+            return getattr(self.dataset, "collate", _collate)(list(self.samples(number)))
+        except InputError as error:
+            return error  # raised in a worker, it would arrive wrapped in a traceback
+
+    @contextmanager
+    def load(self, numbers: Iterable[int], pin_memory: bool = False) -> Iterator[Iterator[Batch]]:
+        workers = min(math.ceil(self.options.dataloader_num_workers / self.world_size), 4 * usable_cores())
+        others = set(multiprocessing.active_children())
+        with stop_signals_held(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This process .* is multi-threaded")
+            warnings.filterwarnings("ignore", "This DataLoader will create")  # workers may well wait for a disk
+            loader = DataLoader(
+                self,
+                batch_size=None,
+                sampler=numbers,
+                collate_fn=_unchanged,
+                num_workers=workers,
+                worker_init_fn=_prepare_worker,
+                multiprocessing_context=self.options.dataloader_start_method if workers else None,
+                pin_memory=pin_memory,
+            )
+            batches = _raising(iter(loader))
+        ours = set(multiprocessing.active_children()) - others
+        try:
+            yield batches
+        finally:
+            batches.close()
+            for worker in ours:  # they ignore the SIGTERM with which torch ends a stuck one
+                if worker.is_alive():
+                    worker.kill()
+
+    def __getstate__(self) -> tuple[list["_Mount"], dict[str, Any]]:
+        return [_Mount(folder) for folder in user_folders()], vars(self)
+
+    def __setstate__(self, state: tuple[list[str], dict[str, Any]]) -> None:
+        vars(self).update(state[1])
+
+
+class TrainLoader(_Batches):
+    """This rank's share of each step's batch. Its whole state is the step number."""
+
+    def __init__(self, dataset: Any, block: Mapping[str, Any], seed: int, world_size: int | None = None) -> None:
+        super().__init__(dataset, block)
+        self.world_size = world_size or self.world_size
+        batch_size = self.options.dataloader_batch_size or 16
+        if batch_size % self.world_size:
+            raise InputError(
+                f"datasets.train.dataloader_batch_size: {batch_size} samples do not divide among {self.world_size} "
+                f"processes. {self.world_size * math.ceil(batch_size / self.world_size)} would."
+            )
+        self.stream = Stream(len(dataset), batch_size, seed, self.options.dataloader_shuffle)
+        logger.info(f"Number of train images: {len(dataset):,d}, iters: {self.stream.steps_for(1):,d}")
+        if len(dataset) < batch_size:
+            logger.info(f"A batch of {batch_size} is larger than the training set, so images repeat within it.")
+
+    def samples(self, number: int) -> Iterator[Any]:
+        if hasattr(self.dataset, "set_step"):
+            self.dataset.set_step(self.stream.seed, number)
+        for sample in self.stream.samples(number, self.rank, self.world_size):
+            index = self.stream.index(sample)
+            seed_generators(self.stream.seed, "sample", sample)
+            yield self.dataset[index]
+
+    def steps(self, first: int, last: int | None, pin_memory: bool = False) -> AbstractContextManager[Iterator[Batch]]:
+        """The batches of the steps from `first` to `last`, or without end."""
+        return self.load(range(first, sys.maxsize if last is None else last + 1), pin_memory)
+
+
+class TestLoader(_Batches):
+    """A test set in order. The ranks take its batches in turn, so each sample is seen once."""
+
+    __test__ = False
+    batch_size = 1
+
+    def samples(self, number: int) -> Iterator[Any]:
+        for index in range(number * self.batch_size, min((number + 1) * self.batch_size, len(self.dataset))):
+            seed_generators("test", index)
+            yield self.dataset[index]
+
+    def rounds(self, batch_size: int = 1, limit: int | None = None) -> Iterator[Batch | None]:
+        """This rank's batches, then None until every rank has had as many turns. `limit` caps the batches."""
+        self.batch_size = 1 if batch_size == 1 else self.options.dataloader_batch_size or batch_size
+        count = min(math.ceil(len(self.dataset) / self.batch_size), limit or sys.maxsize)
+        with self.load(range(self.rank, count, self.world_size)) as batches:
+            for _ in range(0, count, self.world_size):
+                yield next(batches, None)
+
+
+class _Mount:
+    """Unpickles to a call that makes a user's folder importable, before the dataset that needs it is unpickled."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return mount_user_folder, (self.folder,)
+
+
+def _collate(samples: list[Any]) -> Batch:
+    try:
+        return default_collate(samples)
+    except RuntimeError as error:
+        if "equal size" not in str(error) and "not resizable" not in str(error):
+            raise
+        shapes = {str({k: tuple(v.shape) for k, v in s.items() if hasattr(v, "shape")}) for s in samples}
+        raise InputError(f"The samples of a batch must have one size, but there are {sorted(shapes)[:3]}.") from None
+
+
+def _raising(batches: Iterator[Batch | InputError]) -> Any:
+    for batch in batches:
+        if isinstance(batch, InputError):
+            raise batch
+        yield batch
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _prepare_worker(_: int) -> None:
+    for number in STOP_SIGNALS:  # the trainer decides when to stop, and needs the current batch to get there
+        signal.signal(number, signal.SIG_IGN)
+    exit_with_parent()
+    cv2.setNumThreads(0)

@@ -1,0 +1,1 @@
+"""Weight files: reading, keys, descriptions and folding."""

@@ -1,0 +1,124 @@
+"""Opening files of tensors, judged by their content. Nothing in a file is ever imported or executed."""
+
+import os
+import re
+import warnings
+import zipfile
+from collections import OrderedDict
+from typing import Any
+
+import torch
+
+from kairkit.core.errors import InputError
+from kairkit.core.files import StrPath
+
+DESCRIPTION_KEY = "kairkit"
+
+_MAX_FOREIGN_NAMES = 200
+_REFUSED_NAME = re.compile(r"GLOBAL (\S+) (?:was not an allowed global|whose module)")
+_RUNS_CODE = re.compile(r"(os|posix|nt|sys|subprocess|runpy|importlib)\..*|eval|exec|compile|open|__import__")
+_ASK_FOR_STATE_DICT = "Ask its author for the output of torch.save(network.state_dict(), path), or for safetensors."
+
+# The first bytes of files that are taken for weights by mistake.
+_MISTAKES = {
+    b"version https://git-lfs": "it is a Git LFS pointer. Fetch the real file with `git lfs pull`",
+    b"<": "it is a web page, probably saved by a failed download. Download the file again",
+    b"\x1f\x8b": "it is a gzip archive. Unpack it first",
+    b"\x89HDF": "it is an HDF5 file (Keras or MATLAB), not a PyTorch one",
+    b"MATLAB": "it is a MATLAB file, not a PyTorch one",
+}
+
+
+class _Record:
+    """Stands in for a foreign class. Its items and attributes land in an OrderedDict, which torch agrees to fill."""
+
+    def __new__(cls, *args: object) -> Any:
+        return OrderedDict()
+
+
+class _Opaque:
+    """Stands in for NumPy's classes, whose state is no mapping, and forgets it."""
+
+    def __init__(self, *args: object) -> None: ...
+
+    def __setstate__(self, state: object) -> None: ...
+
+
+def load_tensors(path: StrPath, *, foreign_objects: bool = False) -> Any:
+    """The content of a `torch.save` or safetensors file, on the CPU.
+
+    Objects other than tensors and plain data are refused. With `foreign_objects`, inert stand-ins replace them,
+    so that the tensors beside a training script's settings can still be had.
+    """
+    try:
+        with open(path, "rb") as file:
+            head = file.read(64)
+    except OSError as error:
+        cause = "it is a folder; name a file in it" if os.path.isdir(path) else error.strerror
+        raise InputError(f"Cannot read {path}: {cause}.") from error
+    try:
+        is_safetensors = head[4:9] == b"\0\0\0\0{"  # a 64-bit length, then a JSON header
+        return _load_safetensors(path) if is_safetensors else _load_pickled(path, foreign_objects)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # on damaged data the readers raise errors of many types
+        raise InputError(f"Cannot read {path}: {_diagnose(path, head, error)}") from error
+
+
+def _load_safetensors(path: StrPath) -> OrderedDict[str, torch.Tensor]:
+    from safetensors import safe_open
+
+    with safe_open(os.fspath(path), framework="pt") as file:
+        names = file.keys()
+        tensors = OrderedDict((name, file.get_tensor(name)) for name in names)
+        # Laid out as in a state dict, so that callers need not know the format.
+        vars(tensors)["_metadata"] = {DESCRIPTION_KEY: {"description": (file.metadata() or {}).get(DESCRIPTION_KEY)}}
+    return tensors
+
+
+def _load_pickled(path: StrPath, foreign_objects: bool) -> Any:
+    """Torch's restricted reader stops at each name that it does not know. Give it a stand-in and start again."""
+    stand_ins: dict[str, type] = {}
+    while True:
+        allowed: list[Any] = [(cls, prefix + name) for name, cls in stand_ins.items() for prefix in ("", "builtins.")]
+        try:
+            # An open file, since torch would go by the ending of a name.
+            with open(path, "rb") as file, torch.serialization.safe_globals(allowed), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return torch.load(file, map_location="cpu", weights_only=True)
+        except Exception as error:
+            refused = _REFUSED_NAME.search(str(error))
+            if not refused:
+                raise
+            name = refused[1]
+            exhausted = name in stand_ins or len(stand_ins) == _MAX_FOREIGN_NAMES
+            if not foreign_objects or exhausted or _RUNS_CODE.fullmatch(name):
+                raise InputError(
+                    f"Refusing {path}: loading it would run the code '{name}', and a file of weights is read as data "
+                    f"only. Nothing was run. {_ASK_FOR_STATE_DICT}"
+                ) from None
+            stand_ins[name] = _Opaque if name.startswith("numpy.") else _Record
+
+
+def _diagnose(path: StrPath, head: bytes, error: Exception) -> str:
+    if not head:
+        return "the file is empty. Copy or download it again."
+    for start, mistake in _MISTAKES.items():
+        if head.lstrip().startswith(start):
+            return f"{mistake}."
+    if zipfile.is_zipfile(path):
+        if "TorchScript" in str(error):
+            return f"it is a TorchScript program, and code in a file is never run. {_ASK_FOR_STATE_DICT}"
+        if not _has_pickle(path):
+            return "it is a zip archive, but not one that torch.save wrote. Unpack it and name the weights inside."
+    if head.startswith(b"\x80\x04") or re.search("Unsupported operand 149|Can only", str(error)):
+        return f"it is a kind of pickle that cannot be read without running it. {_ASK_FOR_STATE_DICT}"
+    return "it is cut off or damaged, or was not written by torch.save or safetensors. Copy or download it again."
+
+
+def _has_pickle(path: StrPath) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return any(name.endswith("/data.pkl") for name in archive.namelist())
+    except zipfile.BadZipFile:
+        return True  # damaged, rather than of another kind

@@ -1,0 +1,1 @@
+"""What tasks share, and the pieces of single tasks."""

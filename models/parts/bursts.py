@@ -1,0 +1,51 @@
+"""Denoising the user's own bursts."""
+
+import logging
+import os
+from pathlib import Path
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from kairkit.core.errors import InputError
+from kairkit.core.files import StrPath
+from kairkit.inference.outputs import is_result, noting_failure, write_result
+from kairkit.inference.pictures import Restore, restore_picture
+from kairkit.media.arrays import to_float
+from kairkit.media.bursts import list_bursts, require_one_size
+from kairkit.media.imageio import read_image, read_picture
+
+logger = logging.getLogger("train")
+
+
+def restore_bursts(restore: Restore, source: StrPath, output: StrPath) -> int:
+    """Write `<output>/<scene>.png` for each scene under `source`, which may be one itself. Returns how many failed.
+
+    `restore` maps 1 x N x 3 x h x w in [0, 1] to 1 x 3 x h x w. A result has the bit depth and the colour profile
+    of its scene's first frame.
+    """
+    source, output = Path(os.path.abspath(source)), Path(os.path.abspath(output))
+    if source.is_file():
+        raise InputError(f"{source} is a single file. Give the folder of a burst's frames, or a folder of those.")
+    scenes = list_bursts(source)
+    if output.resolve().is_relative_to(source.resolve()):
+        raise InputError(f"The output folder lies in {source}, where results would be taken for frames. Name another.")
+    if output.is_file():
+        raise InputError(f"The output {output} is a file. Name a folder for the results.")
+    failed: list[Path] = []
+    for scene, paths in tqdm(scenes.items(), desc="Denoising", unit="burst", disable=None):
+        name = source.name if scene == source else scene.relative_to(source)
+        with noting_failure(scene, failed), torch.no_grad():
+            _restore_burst(restore, paths, output / f"{name}.png")
+    logger.info(f"Denoised {len(scenes) - len(failed):,} of {len(scenes):,} bursts into {output}")
+    return len(failed)
+
+
+def _restore_burst(restore: Restore, paths: list[str], target: Path) -> None:
+    if target.exists() and not is_result(target):
+        raise InputError(f"{target} exists and is no earlier result, so it is kept. Name another output folder.")
+    frames = [read_image(path) for path in paths]
+    require_one_size(paths, (frame.shape[:2] for frame in frames))
+    burst = torch.from_numpy(np.stack([to_float(frame.transpose(2, 0, 1)) for frame in frames]))
+    write_result(target, restore_picture(lambda _: restore(burst[None]), read_picture(paths[0]), 3))

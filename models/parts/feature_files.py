@@ -1,0 +1,59 @@
+"""Writing an encoder's features of the user's images to a file."""
+
+import logging
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from kairkit.core.errors import InputError
+from kairkit.core.files import atomic_write
+from kairkit.core.folders import list_images
+from kairkit.inference.outputs import noting_failure
+from kairkit.inference.request import Request
+from kairkit.media.imageio import read_image
+from kairkit.media.preparation import prepare
+
+logger = logging.getLogger("train")
+
+_IMAGES_AT_ONCE = 64
+
+
+def write_features(encode: Callable[[Tensor], Tensor], request: Request, preparation: Mapping[str, Any]) -> int:
+    """Write `features.npz`, with the arrays `files` and `features`. Returns the number of images that failed."""
+    if request.output is None:
+        raise InputError("--input needs --output, the folder for features.npz.")
+    source, target = Path(request.input), Path(request.output, "features.npz")
+    if target.parent.is_file():
+        raise InputError(f"The output {target.parent} is a file. Name a folder for features.npz.")
+    if target.exists() and not _holds_features(target):
+        raise InputError(f"{target} exists and is no earlier result. Name another output folder.")
+    paths = [Path(path) for path in list_images(source)]
+    failed: list[Path] = []
+    files, features = [], []
+    for start in tqdm(range(0, len(paths), _IMAGES_AT_ONCE), desc="Encoding", unit="batch", disable=None):
+        images = []
+        for path in paths[start : start + _IMAGES_AT_ONCE]:
+            with noting_failure(path, failed):
+                images.append(prepare(read_image(path), preparation))
+                files.append(path.relative_to(source).as_posix() if source.is_dir() else path.name)
+        if images:
+            features.append(encode(torch.stack(images)).cpu().numpy())
+    if files:
+        with atomic_write(target) as file:
+            np.savez(file, files=np.array(files), features=np.concatenate(features))
+        logger.info(f"The features of {len(files):,} of {len(paths):,} images are in {target}")
+    return len(failed)
+
+
+def _holds_features(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.namelist() == ["files.npy", "features.npy"]
+    except (OSError, zipfile.BadZipFile):
+        return False

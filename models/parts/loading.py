@@ -1,0 +1,153 @@
+"""Which weights a task starts from, and what its own weights files say of themselves."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import PureWindowsPath
+from typing import Any, Protocol
+
+import pydantic
+from torch import nn
+
+from kairkit.config.schema import Block, Options
+from kairkit.config.user_code import is_reference
+from kairkit.core.errors import InputError
+from kairkit.engine.discovery import networks
+from kairkit.engine.state import TaskState
+from kairkit.engine.wrapper import bare
+from kairkit.nn.onnx import OnnxNetwork
+from kairkit.weights.files import load_backbone
+from kairkit.weights.newest import encoder_file
+from kairkit.weights.onnx import is_onnx
+
+from ..backbones import require_same_backbone
+
+DESCRIPTION_FORMAT = 1
+
+logger = logging.getLogger("train")
+
+
+class StartOptions(Options):
+    pretrained_netG: str | None = None
+    """Weights that a fresh run starts from. The run's own checkpoint wins over them."""
+    pretrained_netE: str | None = None
+    """Weights that E starts from. By default a copy of G."""
+    pretrained_optimizerG: str | None = None
+    """State that G's optimiser starts from, with `G_optimizer_reuse`."""
+    init_from: str | None = None
+    """Weights for the whole of G, loaded strictly. `pretrained_netG` wins over them."""
+    backbone_init_from: str | None = None
+    """Weights for G's `backbone` alone, loaded strictly: a file, or a run's folder for its newest G. `init_from` wins
+    over them."""
+
+
+class ParamOptions(Options):
+    model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)  # IRCNN's keys are numbers
+
+    strict: bool = True
+    """Demand the same tensors in the file as in the network. Otherwise match by name and shape, and report the rest."""
+    key: str | None = None
+    """The key that wraps the weights in the file. By default `params`, or for E `params_ema`, or any usual one."""
+
+
+DECLARATIONS = (
+    Block(("path",), StartOptions),
+    Block(("train",), ParamOptions, "G_param_"),
+    Block(("train",), ParamOptions, "E_param_"),
+)
+
+
+class LoadedTask(Protocol):
+    opt: dict[str, Any]
+    opt_train: dict[str, Any]
+    state: TaskState
+    netG: nn.Module
+    netE: nn.Module
+
+    def load(self) -> None: ...
+    def load_network(self, load_path: str, network: nn.Module, strict: bool = ..., param_key: str = ...) -> None: ...
+    def merge_bnorm_test(self) -> None: ...
+    def update_E(self, decay: float) -> None: ...
+
+
+def load_networks(task: LoadedTask) -> None:
+    paths = task.opt.get("path") or {}
+    for label, network in networks(task).items():
+        if isinstance(network, OnnxNetwork):  # it is its own file
+            continue
+        options = ParamOptions.read(task.opt_train, f"{label}_param_", "train")
+        key = options.key or ("params_ema" if label == "E" else "params")
+        if path := paths.get(f"pretrained_net{label}"):
+            require_same_backbone(bare(network), path)
+            task.load_network(path, network, strict=options.strict, param_key=key)
+        elif label == "G" and paths.get("init_from"):
+            require_same_backbone(bare(network), paths["init_from"])
+            task.load_network(paths["init_from"], network, param_key=key)
+        elif label == "G" and paths.get("backbone_init_from"):
+            _start_backbone(bare(network), paths["backbone_init_from"])
+        elif label == "G" and _stays_random(bare(network)):
+            logger.warning(
+                "netG.backbone is frozen with random weights, which only a control wants. "
+                "Name trained ones in path.backbone_init_from."
+            )
+    if hasattr(task, "netE"):
+        if any(getattr(bare(network), "batchnorm_folded", False) for network in (task.netG, task.netE)):
+            task.merge_bnorm_test()
+        if not paths.get("pretrained_netE"):
+            task.update_E(0)
+
+
+def load_trained(task: LoadedTask) -> None:
+    path = task.opt["path"]["pretrained_netG"]
+    if is_onnx(path):
+        task.netG = OnnxNetwork(path, like=bare(task.netG))
+        task.state.note_file(task.netG, path)
+    task.load()
+    if not task.state.has_loaded(bare(task.netG)):  # a `load` of the user's that only trains
+        task.load_network(path, task.netG)
+
+
+def optimizer_file(opt: Mapping[str, Any], label: str) -> str | None:
+    """As in KAIR, an optimiser's file counts only together with its `reuse` option."""
+    path = (opt.get("path") or {}).get(f"pretrained_optimizer{label}")
+    if path and not opt["train"].get(f"{label}_optimizer_reuse"):
+        logger.warning(f"path.pretrained_optimizer{label} is not read, as train.{label}_optimizer_reuse is false.")
+        return None
+    return path
+
+
+def describe(opt: Mapping[str, Any], network: nn.Module, label: str, step: int) -> dict[str, Any]:
+    """Nothing here depends on the time or the folder, so equal runs write equal files."""
+    source, colon, name = str(opt.get("model")).rpartition(":")
+    options = {key: opt.get(key) for key in ("scale", "n_channels")}
+    options["model"] = PureWindowsPath(source).name + colon + name  # splits at either kind of slash
+    options["netG" if label == "E" else f"net{label}"] = getattr(network, "spec", None)
+    return {
+        "format": DESCRIPTION_FORMAT,
+        "label": label,
+        "step": step,
+        "folded": bool(getattr(network, "batchnorm_folded", False)),
+        "options": options,
+        "meta": opt.get("meta") or {},
+    }
+
+
+def _start_backbone(network: nn.Module, source: str) -> None:
+    backbone = getattr(network, "backbone", None)
+    if not isinstance(backbone, nn.Module):
+        raise InputError(
+            f"path.backbone_init_from: {type(network).__name__} has no part named `backbone`. To load the layers "
+            "that fit, use path.pretrained_netG with train.G_param_strict false."
+        )
+    try:
+        path = encoder_file(source)
+        require_same_backbone(network, path)
+        load_backbone(backbone, path)
+    except InputError as error:
+        raise InputError(f"path.backbone_init_from: {error}") from error
+
+
+def _stays_random(network: nn.Module) -> bool:
+    section = getattr(network, "spec", {}).get("backbone")
+    if not isinstance(section, Mapping) or is_reference(str(section.get("name"))):  # a user's may load its own weights
+        return False
+    return bool(section.get("frozen")) and not any(getattr(part, "pretrained", False) for part in network.modules())

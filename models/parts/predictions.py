@@ -1,0 +1,105 @@
+"""Predictions as CSV files that are safe to open in a spreadsheet."""
+
+import csv
+import io
+import logging
+import numbers
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from kairkit.core.errors import InputError
+from kairkit.core.files import StrPath, atomic_write
+from kairkit.core.folders import list_images, suffix_of
+from kairkit.inference.request import Request
+from kairkit.media.imageio import read_image
+from kairkit.media.preparation import prepare
+
+T = TypeVar("T")
+
+logger = logging.getLogger("train")
+
+_BATCH = 32
+# Where the separator is a semicolon or a tab, a cell also begins after one. Some programs accept full-width signs.
+_BEFORE_FORMULA = re.compile(r"""(^|(?<=[;\t\r\n]))(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
+
+
+def write_csv(path: StrPath, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write the whole file or none. Text that a spreadsheet could run gets an apostrophe before it; numbers do not."""
+    with atomic_write(path) as file:
+        file.write(format_csv(header, rows).encode("utf-8", errors="backslashreplace"))
+
+
+def format_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows([_inert(cell) for cell in row] for row in (header, *rows))
+    return text.getvalue()
+
+
+def _inert(cell: object) -> object:
+    return cell if cell is None or isinstance(cell, numbers.Real) else _BEFORE_FORMULA.sub("'", str(cell))
+
+
+def label_images(
+    classify: Callable[[Tensor], Tensor], request: Request, classes: Sequence[str], preparation: Mapping[str, Any]
+) -> int:
+    """`label_files` for the images that `request` names, prepared as in validation."""
+
+    def read(path: str) -> Tensor:
+        return prepare(read_image(path), preparation)
+
+    return label_files(list_images(request.input), read, lambda images: classify(torch.stack(images)), request, classes)
+
+
+def label_files(
+    paths: Sequence[str],
+    read: Callable[[str], T],
+    classify: Callable[[list[T]], Tensor],
+    request: Request,
+    classes: Sequence[str],
+) -> int:
+    """Write each file's likeliest classes, or without an output print them. Returns how many files failed.
+
+    `classify` gives the logits of some results of `read`. A file that fails is logged and does not stop the others.
+    """
+    source, ranks = Path(request.input), range(1, min(len(classes), 5) + 1)
+    header = ["file", *(f"{name}_{rank}" if rank > 1 else name for rank in ranks for name in ("class", "probability"))]
+    target = None if request.output is None else _predictions_file(Path(request.output))
+    rows = []
+    for start in tqdm(range(0, len(paths), _BATCH), desc="Labelling", unit="batch", disable=None):
+        files, inputs = [], []
+        for path in paths[start : start + _BATCH]:
+            try:
+                inputs.append(read(path))
+                files.append(Path(path))
+            except InputError as error:
+                logger.error(error)
+        for file, logits in zip(files, classify(inputs) if inputs else ()):
+            if not logits.isfinite().all():
+                logger.error(f"No class for {file}: the model gave NaN or infinite values. Check its weights.")
+                continue
+            ranking = logits.softmax(0).sort(descending=True, stable=True)
+            chances, labels = (column[: len(ranks)].tolist() for column in ranking)
+            cells = (cell for label, chance in zip(labels, chances) for cell in (classes[label], round(chance, 6)))
+            rows.append([file.relative_to(source).as_posix() if source in file.parents else file.name, *cells])
+    if target is None:
+        print(format_csv(header, rows).replace("\r\n", "\n"), end="")
+    elif rows:
+        write_csv(target, header, rows)
+        logger.info(f"The classes of {len(rows):,} of {len(paths):,} files are in {target}")
+    return len(paths) - len(rows)
+
+
+def _predictions_file(output: Path) -> Path:
+    """`output` itself if it ends in .csv, else a file in that folder. Only earlier predictions are ever replaced."""
+    target = output if suffix_of(output) == ".csv" and not output.is_dir() else output / "predictions.csv"
+    if target.parent.is_file():
+        raise InputError(f"The output {target.parent} is a file. Name a folder, or a file that ends in .csv.")
+    if target.exists() and not (target.is_file() and target.read_bytes().startswith(b"file,class,probability")):
+        raise InputError(f"{target} exists and holds something other than predictions. Name another output.")
+    return target
