@@ -6,7 +6,7 @@ import pytest
 # Tests run side by side, and their networks are too small to gain from threads.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("tests.support.harness")
 
 
 @pytest.fixture(scope="session")
@@ -46,7 +46,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture
 def project(tmp_path):
     """A working folder with synthetic photos and a tiny denoiser's option file."""
-    from harness import Project, draw_photos
+    from tests.support.harness import Project, draw_photos
 
     draw_photos(tmp_path / "train", 5)
     draw_photos(tmp_path / "test", 2, seed=1)

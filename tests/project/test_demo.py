@@ -1,0 +1,31 @@
+import json
+import re
+import sys
+
+import pytest
+
+from kairkit.media.imageio import read_image
+from tests.support.harness import ROOT, Project
+
+TASKS = ["denoising", "sr", "gan", "classify", "moco", "simclr", "burst", "clips", "grounding"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("demos")  # shared, as the demos share their data
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_demo_trains_tests_and_points_to_its_pictures(task, folder, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setitem(sys.modules, "timm", None)  # so a model that was downloaded earlier cannot stand in
+    monkeypatch.setattr("demo_data.PHOTOS", {"train": ("coins",), "test": ("text",)})
+    changes = ["train.total_iter=2", "datasets.train.dataloader_batch_size=8"]
+    text = Project(folder).command("demo", task, "--set", *changes).ok().text
+    last = json.loads((folder / "demo" / task / "metrics.jsonl").read_text().splitlines()[-1])
+    assert (last["step"], last["phase"]) == (2, "test")
+    assert (folder / text.split()[-1]).name == "report.html" and (folder / text.split()[-1]).is_file()
+    if task in TASKS[:3]:
+        assert read_image(folder / "demo" / task / "before_after.png").shape[1] > 3 * 400
+        restored = float(re.search(r"restored ([\d.]+) dB", text)[1])
+        assert min(abs(restored - last[key]) for key in ("psnr", "E_psnr")) < 0.01

@@ -1,0 +1,101 @@
+"""The manual is true: its commands run, in each page's order and shrunk to two steps, and its links lead somewhere."""
+
+import re
+import shlex
+
+import cv2
+import numpy as np
+import pytest
+
+from tests.support.harness import ROOT, Project, assignments, draw_photos
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SCRIPTS = {f"main_{name}.py": f"main_{name}" for name in ("train", "test", "export")}
+SCRIPTS |= {f"kairkit-{name}": f"main_{name}" for name in ("train", "test", "export")}
+SCRIPTS["kairkit"] = "kairkit.__main__"
+SHRUNK = {"train.total_iter": 2, "datasets.train.dataloader_batch_size": 4, "datasets.train.dataloader_num_workers": 0}
+DOWNLOADING = ("clips",)
+
+
+def commands(page):
+    blocks = re.findall(r"^```sh\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+    lines = "".join(blocks).replace("\\\n", " ").splitlines()
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+
+def draw_stand_ins(folder):
+    """The folders that the manual's commands name."""
+    for seed, name in enumerate(("photos/train", "photos/test", "bursts/a", "bursts/b")):
+        draw_photos(folder / name, 3, (72, 80), seed)
+    for name in ("denoising/train", "denoising/val", "sr/train", "sr/val"):
+        draw_photos(folder / "trainsets" / name, 2, (80, 80))
+    for name in ("set12", "set5"):
+        draw_photos(folder / "testsets" / name, 1)
+    for seed, name in enumerate(("train/cat", "train/dog", "val/cat", "val/dog")):
+        frames = [cv2.imread(str(path)) for path in draw_photos(folder / "classes" / name, 6, (32, 32), seed).iterdir()]
+        (folder / "videos" / name).mkdir(parents=True)
+        video = cv2.VideoWriter(str(folder / "videos" / name / "0.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 12, (32, 32))
+        for frame in frames:
+            video.write(frame)
+        video.release()
+    cv2.imwrite(str(folder / "photo.jpg"), np.tile(frames[0], (2, 3, 1)))
+
+
+def check_without_running(words):
+    """Installing, `make` and the benchmarks take minutes, so only what they name is looked up."""
+    if words[0] == "make":
+        assert re.search(rf"^{words[1]}:", (ROOT / "Makefile").read_text(), re.M), words
+    elif words[:2] == ["pip", "install"]:
+        for extra in re.findall(r"\w+", words[-1].partition("[")[2]):
+            assert f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text(), words
+    else:
+        assert words[0].startswith("benchmarks/"), f"{words} is not a command that this test knows"
+        assert (ROOT / words[0]).is_file(), words
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.download] * (page.stem in DOWNLOADING))
+        for page in PAGES
+        if commands(page)
+    ],
+)
+def test_the_commands_run(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("KAIRKIT_CACHE", str(tmp_path / "cache"))
+    draw_stand_ins(tmp_path)
+    project = Project(tmp_path)
+    for words in commands(page):
+        words = words[2:] if words[:2] == ["python", "-m"] else words[words[0] == "python" :]
+        if words[0] not in SCRIPTS:
+            check_without_running(words)
+            continue
+        script, changes = SCRIPTS[words[0]], {}
+        argv = [ROOT / word if word.startswith(("options/", "examples/")) else word for word in words[1:]]
+        if script == "main_train":
+            changes |= SHRUNK
+        if "options/grounding/small.json" in words:
+            changes["datasets.test.synthetic_scenes"] = 4
+        project.command(script, *argv, *assignments(changes)).ok()
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_and_named_files_exist(page):
+    text = page.read_text(encoding="utf-8")
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
+    for name in re.findall(
+        r"(?<![\w/])(?:kairkit|models|data|utils|tests|tools|benchmarks|examples)/[\w/]+\.py\b", text
+    ):
+        assert (ROOT / name).is_file() or page.stem == "from-kair", name  # that page names KAIR's files too
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []

@@ -1,0 +1,213 @@
+import json
+import os
+import shutil
+import signal
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+from kairkit.run.checkpoints import STATE_FORMAT, Checkpoints
+from tests.support.harness import ROOT, USER, assert_identical
+
+posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+
+BATCHNORM = {"netG.act_mode": "BR"}
+GAN = {
+    "model": "gan",
+    "netD": {"in_nc": 1, "base_nc": 4, "n_layers": 2, "norm_type": "batchspectral"},
+    "train.gan_type": "ragan",
+    "train.D_lossfn_weight": 0.1,
+    "train.D_update_ratio": 2,
+}
+SETUPS = {
+    "plain": {},
+    "optimiser_in_state": {"train.G_optimizer_reuse": False, "train.G_optimizer_type": "sgd"},
+    "accumulation": {**BATCHNORM, "train.accumulation_steps": 3, "train.E_warmup": True},
+    "fp16": {**BATCHNORM, "train.precision": "fp16", "train.G_lossfn_weight": 100},
+    "bf16": {"train.precision": "bf16"},
+    "fast": {**BATCHNORM, "train.fast": True},
+    "merge_before": {**BATCHNORM, "merge_bn": True, "merge_bn_startpoint": 2},
+    "merge_at": {**BATCHNORM, "merge_bn": True, "merge_bn_startpoint": 5},
+    "merge_after": {**BATCHNORM, "merge_bn": True, "merge_bn_startpoint": 6},
+    "merge_at_start": {**BATCHNORM, "merge_bn": True},
+    "kair_style": {**BATCHNORM, "model": USER + "KairStyle"},
+    "stateful": {"model": USER + "Stateful"},
+    "plateau": {"train.G_scheduler_type": "plateau", "train.G_scheduler_patience": 0, "train.checkpoint_test": 2,
+                "train.best_mode": "min"},
+    "gan": GAN,
+    "gan_fp16_accumulation": {**GAN, "train.precision": "fp16", "train.accumulation_steps": 2},
+    "plain2": {"model": "plain2", "netG.net_type": "ffdnet", "datasets.train.dataset_type": "ffdnet",
+               "datasets.test.dataset_type": "ffdnet"},
+    "plain4": {"model": "plain4", "datasets.train.dataset_type": "usrnet", "datasets.test.dataset_type": "usrnet",
+               "datasets.train.H_size": 36,
+               "netG": {"net_type": "usrnet", "in_nc": 2, "out_nc": 1, "nc": [2] * 4, "nb": 1, "n_iter": 2}},
+}  # fmt: skip
+
+
+def events(run):
+    files = sorted(run.glob("events.*"))
+    return [(v.tag, e.step) for file in files for e in LegacyEventFileLoader(str(file)).Load() for v in e.summary.value]
+
+
+@pytest.mark.parametrize("setup", SETUPS)
+def test_a_continued_run_equals_an_unbroken_one(project, setup):
+    project.train({**SETUPS[setup], "task": "whole"}).ok()
+    project.train({**SETUPS[setup], "train.total_iter": 5}).ok()
+    assert "Resuming from step 5" in project.train(SETUPS[setup]).ok().text
+    project.assert_same_run(8)
+    assert project.metrics("train") == project.metrics("train", "whole")
+    assert not any(map(torch.equal, *(list(project.load(f"{n}_G.pth").values())[-1:] for n in (5, 8))))
+
+
+def test_dropout_resumes_and_the_number_of_workers_changes_nothing(project):
+    project.replace(netG={"net_type": USER + "DropoutNet"})
+    project.train({"task": "whole"}).ok()
+    project.start({"train.total_iter": 3, "datasets.train.dataloader_num_workers": 2}).finish().ok()
+    spawned = {"dataloader_num_workers": 1, "dataloader_start_method": "spawn", "dataset_type": USER + "Spoilt"}
+    project.start({"datasets.train": spawned}).finish().ok()
+    project.assert_same_run(8)
+
+
+def test_a_drawn_seed_is_kept(project):
+    project.train({"train.manual_seed": None, "train.total_iter": 3}).ok()
+    project.train({"train.manual_seed": None}).ok()
+    seed = json.loads(max((project.run() / "options").iterdir()).read_text())["train"]["manual_seed"]
+    project.train({"task": "whole", "train.manual_seed": seed}).ok()
+    project.assert_same_run(8)
+
+
+@posix
+@pytest.mark.parametrize("trouble", ["kill 1", "kill 6", "kill-in-save 2", "kill-in-save 6", "kill-in-validation 4",
+                                     "kill-in-validation 8"])  # fmt: skip
+def test_kill_at_any_moment(project, trouble):
+    setup = {**BATCHNORM, "model": USER + "Troubled"}
+    project.train({**setup, "task": "whole"}).ok()
+    assert project.start(setup, env={"TROUBLE": trouble}).finish().status == -signal.SIGKILL
+    project.train(setup).ok()
+    project.assert_same_run(8)
+    assert project.metrics() == project.metrics(task="whole")
+    assert events(project.run()) == events(project.run("whole"))
+    assert_identical(project.load("best/best_G.pth"), project.load("best/best_G.pth", "whole"))
+
+
+def cut_off(path):
+    path.write_bytes(path.read_bytes()[:-200])
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("damage", [cut_off, flip_a_bit, os.remove])
+@pytest.mark.parametrize("name", ["6_G.pth", "6_optimizerG.pth", "6_state.pth"])
+def test_a_damaged_checkpoint_is_passed_over_and_kept(project, damage, name):
+    project.train({"task": "whole"}).ok()
+    project.train({"train.total_iter": 6}).ok()
+    damage(project.models() / name)
+    remains = {path.name: path.read_bytes() for path in project.models().glob("6_*")}
+    text = project.train().ok().text
+    assert name in next(line for line in text.splitlines() if "Warning: Passing over step 6" in line)
+    assert {path.name: path.read_bytes() for path in (project.models() / "damaged").iterdir()} == remains
+    project.assert_same_run(8)
+    assert project.metrics() == project.metrics(task="whole")
+
+
+@pytest.mark.parametrize("damage", [cut_off, os.remove])
+def test_a_run_without_a_usable_checkpoint_stops_every_time(project, damage):
+    project.train({"train.total_iter": 4}).ok()
+    for path in project.models().glob("*_state.pth"):
+        damage(path)
+    for _ in range(2):
+        project.train().refused("none can be used", "4_state.pth")
+    assert (project.models() / "4_G.pth").exists()
+
+
+@pytest.mark.parametrize("damage", [cut_off, os.remove])
+def test_the_mark_of_the_folder_can_be_lost(project, damage):
+    project.train({"task": "whole"}).ok()
+    project.train({"train.total_iter": 6}).ok()
+    damage(project.models() / "run.json")
+    project.train().ok()
+    project.assert_same_run(8)
+
+
+def test_a_finished_run_says_so_and_changes_nothing(project):
+    project.train().ok()
+    before = {path: path.read_bytes() for path in [*project.models().glob("*.pth"), project.run() / "metrics.jsonl"]}
+    assert "already finished" in project.train().ok().text
+    assert before == {path: path.read_bytes() for path in before}
+
+
+def test_changed_options_are_listed_and_applied(project):
+    project.train({"train.total_iter": 4}).ok()
+    text = project.train({"train.G_optimizer_lr": 5e-4, "train.G_optimizer_wd": 0.1}).ok().text
+    assert "train.G_optimizer_lr was 0.002 and is now 0.0005" in text
+    group = project.load("8_optimizerG.pth")["param_groups"][0]
+    assert (group["lr"], group["weight_decay"]) == (5e-4, 0.1)
+    assert project.load("8_optimizerG.pth")["state"][0]["step"] == 8
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("netG.nc", 8), ("netG.act_mode", "L"), ("model", USER + "KairStyle"), ("train.G_optimizer_type", "sgd")],
+)
+def test_changes_that_cannot_apply_are_refused(project, key, value):
+    project.train({"train.total_iter": 4}).ok()
+    project.train({key: value}).refused(key, "another `task`")
+    assert project.saved_steps() == [2, 4]
+
+
+def test_a_run_folder_can_move(project):
+    project.train({"task": "whole"}).ok()
+    project.train({"task": "old [1]", "train.total_iter": 4}).ok()
+    project.run("old [1]").rename(project.run())
+    project.train().ok()
+    project.assert_same_run(8)
+
+
+def test_a_newer_format_is_refused_and_left_alone(project):
+    project.train({"train.total_iter": 4}).ok()
+    Checkpoints(project.models()).seal(4, {"format": STATE_FORMAT + 1})
+    project.train().refused("newer kairkit")
+    assert project.saved_steps() == [2, 4]
+
+
+@pytest.mark.parametrize("version", range(1, STATE_FORMAT + 1))
+def test_the_stored_run_of_each_format_resumes(tmp_path, version):
+    from tests.support.harness import Project
+
+    stored = ROOT / "tests" / "stored_runs" / f"format_{version}"
+    shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
+    project = Project(tmp_path, json.loads((stored / "opt.json").read_text()))
+    assert "Resuming from step 4" in project.train().ok().text
+    for label in "GE":  # another CPU may round otherwise
+        expected = torch.load(stored / f"expected_8_{label}.pth", weights_only=True)
+        torch.testing.assert_close(project.load(f"8_{label}.pth"), expected, atol=1e-5, rtol=1e-4)
+
+
+def test_keep_last_deletes_only_the_runs_own_files(project):
+    project.train({"train.total_iter": 4}).ok()
+    assert project.saved_steps() == [2, 4]
+    (project.models() / "2_G_fused.pth").write_text("mine")
+    project.train({"train.keep_last": 2}).ok()
+    assert project.saved_steps() == [6, 8]
+    assert [path.name for path in project.models().glob("[24]_*")] == ["2_G_fused.pth"]
+
+
+def test_the_best_weights_follow_the_chosen_metric(project):
+    project.train({"train.checkpoint_test": 2, "train.best_metric": "ssim", "train.best_mode": "min"}).ok()
+    for label, name in (("G", "ssim"), ("E", "E_ssim")):
+        best = min(project.metrics("test"), key=lambda record, name=name: record[name])["step"]
+        assert_identical(project.load(f"best/best_{label}.pth"), project.load(f"{best}_{label}.pth"))
+    project.train({"task": "other", "train.best_metric": "pnsr"}).refused("train.best_metric", '"psnr"')
+    assert project.saved_steps("other") == []
+
+
+def test_early_stopping_ends_the_run_for_good(project):
+    setup = {"train": {"checkpoint_test": 1, "checkpoint_save": 100, "early_stop": 2, "best_mode": "min"}}
+    for _ in range(2):
+        assert "Finished early at step 3" in project.train(setup).ok().text
+        assert project.saved_steps() == [3]

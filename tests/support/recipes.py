@@ -1,0 +1,60 @@
+"""Shrinking an option file until a step costs little, with nothing but paths, sizes and length."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from kairkit.config.options import read_layers
+from tests.support.harness import Project, draw_photos
+
+_PHOTO = (104, 112)  # holds the 96 pixels that a VGG discriminator insists on
+
+
+def write_formula_vgg(path):
+    """VGG19's convolutions, with weights from a formula."""
+    from torchvision.models import vgg
+
+    with torch.device("meta"):
+        layers = vgg.make_layers(vgg.cfgs["E"])
+    state = {}
+    for index, layer in enumerate(layers):
+        if isinstance(layer, nn.Conv2d):
+            random = np.random.RandomState(1000 + index)
+            weight = random.standard_normal(layer.weight.shape) * (2 / (9 * layer.in_channels)) ** 0.5
+            state[f"features.{index}.weight"] = torch.tensor(weight).float()
+            state[f"features.{index}.bias"] = torch.tensor(random.standard_normal(len(weight)) * 0.05).float()
+    torch.save(state, path)
+    return path
+
+
+def shrunk(path, scratch, steps):
+    """The `--set` assignments for a short run of the option file at `path`, on the folders `train` and `test`."""
+    opt = read_layers(path).values
+    changes = {"path.root": "runs", "train.total_iter": steps, "datasets.train.dataloader_batch_size": 1}
+    sizes = {"nb": 3 if "B" in opt["netG"].get("act_mode", "") else 2, "n_iter": 1, "depths": [2]}
+    sizes["nc"] = [8] * 4 if isinstance(opt["netG"].get("nc"), list) else 8
+    changes |= {f"netG.{key}": size for key, size in sizes.items() if key in opt["netG"]}
+    for name, block in opt["datasets"].items():
+        own = {"dataroot_H": name, "dataroot_L": None, "dataloader_num_workers": 0}
+        if "lq_patchsize" in block:
+            own |= {"lq_patchsize": 16, "H_size": 64}
+        elif name == "train" and opt["netG"]["net_type"] == "swinir":
+            own["H_size"] = 32
+        changes |= {f"datasets.{name}.{key}": value for key, value in own.items()}
+    if opt.get("model") == "gan":
+        vgg = scratch / "formula_vgg19.pth"
+        changes["train.F_vgg_path"] = str(vgg if vgg.exists() else write_formula_vgg(vgg))
+    return changes
+
+
+def run_shrunk(folder, path, steps):
+    """Train, and see that the run validated and saved without a word about its keys. Returns the project and G."""
+    draw_photos(folder / "train", 2, _PHOTO)
+    draw_photos(folder / "test", 1, (64, 72), seed=1)
+    project = Project(folder)
+    text = project.train(shrunk(path, folder.parent, steps), opt=path).ok().text
+    assert ".json, line" not in text and "--set:" not in text, text  # how a notice about a key begins
+    (run,) = (folder / "runs").iterdir()
+    assert project.saved_steps(run.name) == [steps]
+    assert np.isfinite(project.metrics("test", run.name)[-1]["psnr"])
+    return project, run / "models" / f"{steps}_G.pth"
