@@ -10,7 +10,7 @@ import numpy as np
 import pydantic
 from torch import Tensor
 
-from kairkit.core.errors import InputError, nearest, some
+from kairkit.core.errors import InputError, did_you_mean, some
 from kairkit.core.folders import is_litter, list_images
 from kairkit.media.preparation import (
     PreparationOptions,
@@ -72,11 +72,8 @@ def list_classes(
         if empty := sorted(str(path) for path in folders if path.name not in found and not is_litter(path.name)):
             logger.warning(f"These folders hold nothing to read, so they are no classes: {some(empty)}")
     if unknown := sorted(found - set(classes)):
-        guess = nearest(unknown[0], classes)
-        raise InputError(
-            f"{some(roots)} has folders of classes that the model does not know: {some(unknown)}. "
-            + (f'Did you mean "{guess}"?' if guess else f"Its classes are {some(classes, 10)}.")
-        )
+        hint = did_you_mean(unknown[0], classes, f"Its classes are {some(classes, 10)}.")
+        raise InputError(f"{some(roots)} has folders of classes that the model does not know: {some(unknown)}.{hint}")
     index = {name: label for label, name in enumerate(classes)}
     return Listing(list(folder_of), [index[str(folder)] for folder in folder_of.values()], list(classes))
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from kairkit.core.errors import InputError, import_extra, nearest
+from kairkit.core.errors import InputError, did_you_mean, import_extra
 from kairkit.nn.limits import Limits
 from kairkit.weights.files import read_weights
 
@@ -95,8 +95,7 @@ def options_of(descriptor: Any) -> dict[str, Any]:
 def _construct(name: str, arguments: dict[str, Any]) -> nn.Module:
     known = _architectures()
     if name not in known:
-        guess = nearest(name, known)
-        raise InputError(f'spandrel has no architecture "{name}".' + (f' Did you mean "{guess}"?' if guess else ""))
+        raise InputError(f'spandrel has no architecture "{name}".{did_you_mean(name, known)}')
     try:
         return known[name](**_without_paths(arguments))
     except (TypeError, AssertionError) as error:

@@ -12,7 +12,7 @@ from kairkit.config.layers import Layers
 from kairkit.config.registry import Choice, Declaration
 from kairkit.config.schema import Block, KeyPath, without_prefix
 from kairkit.config.user_code import is_reference
-from kairkit.core.errors import InputError, nearest
+from kairkit.core.errors import InputError, nearest, suggesting
 
 _MISSPELT = 0.8  # the similarity above which an unknown key is taken for a slip
 
@@ -118,12 +118,12 @@ class Checker:
             return
         guess = nearest(key, self.known[path], _MISSPELT) or _swapped(key, self.known[path])
         if guess and not users:
-            self.fault((*path, key), f'unknown key. Did you mean "{guess}"?')
+            self.fault((*path, key), f"unknown key.{suggesting(guess)}")
             return
         homes = [".".join((*other, key)) for other, keys in self.known.items() if key in keys]
         guess = guess or (homes[0] if homes else nearest(key, self.known[path]))
         text = "not a key of kairkit's; your own classes can read it." if users else "unknown key, which nothing reads."
-        logger.warning(self._describe((*path, key), text + (f' Did you mean "{guess}"?' if guess else "")))
+        logger.warning(self._describe((*path, key), text + suggesting(guess)))
 
     def _keys_of_other_parts(self, path: KeyPath) -> set[str]:
         keys: set[str] = set()

@@ -6,7 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from kairkit.config.layers import Layers
-from kairkit.core.errors import InputError, nearest
+from kairkit.core.errors import InputError, did_you_mean
 
 
 class Recipes:
@@ -25,9 +25,8 @@ class Recipes:
         """Write the recipe as a file that needs no other. An existing file is never replaced."""
         name = name.replace("\\", "/").removeprefix("options/").removesuffix(".json")
         if name not in self.names:
-            guess = nearest(name, self.names)
-            hint = f'Did you mean "{guess}"?' if guess else "`kairkit recipes` lists them."
-            raise InputError(f'There is no recipe "{name}". {hint}')
+            hint = did_you_mean(name, self.names, "`kairkit recipes` lists them.")
+            raise InputError(f'There is no recipe "{name}".{hint}')
         if target.is_dir() or not target.suffix:
             target /= f"{name.replace('/', '_')}.json"
 

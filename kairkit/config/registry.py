@@ -9,7 +9,7 @@ from typing import Any
 
 from kairkit.config.schema import Block, KeyPath
 from kairkit.config.user_code import is_reference, load_reference
-from kairkit.core.errors import UnknownName, nearest
+from kairkit.core.errors import UnknownName, did_you_mean
 
 
 class Registry:
@@ -35,9 +35,8 @@ class Registry:
             if known.lower() == str(name).lower():
                 module, _, attribute = reference.partition(":")
                 return getattr(importlib.import_module(module), attribute)
-        guess = nearest(str(name), self.entries)
-        hint = f'Did you mean "{guess}"?' if guess else f"Built in: {', '.join(self.entries)}."
-        raise UnknownName(f'there is no {self.kind} "{name}". {hint} One of your own is named as "file.py:Name".')
+        hint = did_you_mean(str(name), self.entries, f"Built in: {', '.join(self.entries)}.")
+        raise UnknownName(f'there is no {self.kind} "{name}".{hint} One of your own is named as "file.py:Name".')
 
 
 @dataclass(frozen=True)

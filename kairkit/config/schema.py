@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 import pydantic
 
-from kairkit.core.errors import InputError, nearest
+from kairkit.core.errors import InputError, did_you_mean
 
 KeyPath = tuple[str, ...]
 OptionsT = TypeVar("OptionsT", bound="Options")
@@ -69,8 +69,8 @@ class Options(pydantic.BaseModel):
             text = ", or ".join(dict.fromkeys(texts))  # a union fails once for each of its members
             if key in given:
                 text += f" (found {json.dumps(given[key], default=str, ensure_ascii=False)[:80]})"
-                if guess := nearest(str(given[key]), _literals(cls.model_fields[key].annotation)):
-                    text += f'. Did you mean "{guess}"?'
+                if hint := did_you_mean(str(given[key]), _literals(cls.model_fields[key].annotation)):
+                    text += f".{hint}"
             yield key, text
 
     @pydantic.model_validator(mode="before")

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from kairkit.core.errors import InputError, UnknownName, nearest
+from kairkit.core.errors import InputError, UnknownName, did_you_mean
 
 _USER_PACKAGE = "kairkit_user_"
 
@@ -24,8 +24,7 @@ def load_reference(reference: str) -> Any:
     source, _, attribute = reference.rpartition(":")
     module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     if not hasattr(module, attribute):
-        guess = nearest(attribute, vars(module))
-        raise UnknownName(f'{source} defines no "{attribute}".' + (f' Did you mean "{guess}"?' if guess else ""))
+        raise UnknownName(f'{source} defines no "{attribute}".{did_you_mean(attribute, vars(module))}')
     return getattr(module, attribute)
 
 

@@ -25,6 +25,16 @@ def nearest(word: str, candidates: Iterable[str], cutoff: float = 0.6) -> str | 
     return by_folded[matches[0]] if matches else None
 
 
+def did_you_mean(word: str, candidates: Iterable[str], otherwise: str = "", cutoff: float = 0.6) -> str:
+    """The sentence to add to a message about an unknown name, with its leading space."""
+    return suggesting(nearest(word, candidates, cutoff), otherwise)
+
+
+def suggesting(guess: object, otherwise: str = "") -> str:
+    """`did_you_mean` for a guess that was made in another way."""
+    return f' Did you mean "{guess}"?' if guess else f" {otherwise}".rstrip()
+
+
 def some(items: Iterable[object], limit: int = 5) -> str:
     """A list for a message: `a, b, c and 12 more`."""
     texts = [str(item) for item in items]

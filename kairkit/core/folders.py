@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from kairkit.core.errors import InputError, nearest, some
+from kairkit.core.errors import InputError, nearest, some, suggesting
 from kairkit.core.files import StrPath
 
 logger = logging.getLogger("train")
@@ -94,4 +94,4 @@ def _describe_missing(root: str) -> str:
     looked = "" if os.path.isabs(root) else f" (looked for {path})"
     siblings = os.listdir(path.parent) if os.path.isdir(path.parent) and os.access(path.parent, os.R_OK) else []
     close = nearest(path.name, set(siblings) - {path.name}, cutoff=0.75)
-    return f"There is no folder or file '{root}'{looked}." + (f" Did you mean {path.parent / close}?" if close else "")
+    return f"There is no folder or file '{root}'{looked}.{suggesting(close and path.parent / close)}"

@@ -18,7 +18,7 @@ from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 from torch.nn.modules.conv import _ConvNd
 
 from kairkit.config.schema import Options
-from kairkit.core.errors import UnknownName, nearest
+from kairkit.core.errors import UnknownName, did_you_mean
 
 logger = logging.getLogger("train")
 
@@ -109,9 +109,8 @@ def _std_in(name: str) -> float:
 
 def _look_up(table: dict[str, Any], name: str, key: str, also: tuple[str, ...] = ()) -> Any:
     if name not in table:
-        guess = nearest(str(name), [*table, *also])
-        hint = f'Did you mean "{guess}"?' if guess else f"Choose from {', '.join([*table, *also])}."
-        raise UnknownName(f'there is no {key} "{name}". {hint}')
+        hint = did_you_mean(str(name), [*table, *also], f"Choose from {', '.join([*table, *also])}.")
+        raise UnknownName(f'there is no {key} "{name}".{hint}')
     return table[name]
 
 

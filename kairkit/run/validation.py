@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kairkit.core import ranks
-from kairkit.core.errors import InputError, nearest
+from kairkit.core.errors import InputError, did_you_mean
 from kairkit.core.logs import FILE_ONLY
 from kairkit.media.imageio import write_image
 from kairkit.run.evaluation import Interrupted, Result, evaluate, side_by_side
@@ -122,9 +122,8 @@ def try_one_sample(task: Task, loaders: Mapping[str, Any], best_metric: str | No
 def _deciding_metric(wanted: str | None, figures: Mapping[str, float], first_set: str) -> str | None:
     metric = (wanted or "").removeprefix(f"{first_set}/") or next(iter(figures), None)
     if wanted and metric not in figures:
-        guess = nearest(wanted, figures)
-        hint = f'Did you mean "{guess}"?' if guess else f"There are: {', '.join(figures) or 'none'}."
-        raise InputError(f'train.best_metric: validation gives no "{wanted}". {hint}')
+        hint = did_you_mean(wanted, figures, f"There are: {', '.join(figures) or 'none'}.")
+        raise InputError(f'train.best_metric: validation gives no "{wanted}".{hint}')
     return metric
 
 

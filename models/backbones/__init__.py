@@ -17,7 +17,7 @@ from torch import nn
 
 from kairkit.config.schema import Options
 from kairkit.config.user_code import is_reference
-from kairkit.core.errors import InputError, nearest
+from kairkit.core.errors import InputError, did_you_mean
 from kairkit.core.files import StrPath
 from kairkit.nn.frozen import freeze
 from kairkit.weights.files import read_weights
@@ -81,9 +81,8 @@ class BackboneOptions(Options):
         section = {"name": spec} if isinstance(spec, str) else spec
         for key in section:
             if key not in cls.model_fields and not key.startswith(("_", "$")):
-                guess = nearest(key, cls.model_fields)
-                hint = f'Did you mean "{guess}"?' if guess else f"There are: {', '.join(cls.model_fields)}."
-                raise InputError(f'has the unknown key "{key}". {hint}')
+                hint = did_you_mean(key, cls.model_fields, f"There are: {', '.join(cls.model_fields)}.")
+                raise InputError(f'has the unknown key "{key}".{hint}')
         try:
             return cls.model_validate(section)
         except pydantic.ValidationError as error:
@@ -111,9 +110,8 @@ class BackboneOptions(Options):
     @pydantic.model_validator(mode="after")
     def _keys_suit_the_name(self) -> "BackboneOptions":
         if not (self.name in _OWN or self.library or is_reference(self.name)):
-            guess = nearest(self.name, _OWN, cutoff=0.85)
-            hint = f'Did you mean "{guess}"?' if guess else f"Choose from {type(self).model_fields['name'].description}"
-            raise ValueError(f'name: "{self.name}" is no backbone. {hint}')
+            hint = did_you_mean(self.name, _OWN, f"Choose from {type(self).model_fields['name'].description}", 0.85)
+            raise ValueError(f'name: "{self.name}" is no backbone.{hint}')
         if self.pretrained and not self.library:
             raise ValueError(
                 f"pretrained: needs a torchvision or timm model, such as timm/resnet50.a1_in1k. For {self.name}, "

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from kairkit.config.user_code import load_reference
-from kairkit.core.errors import InputError, UnknownName, import_extra, nearest
+from kairkit.core.errors import InputError, UnknownName, import_extra, nearest, suggesting
 
 from .base import IMAGENET_MEAN, IMAGENET_STD, Backbone, store_as
 
@@ -154,8 +154,8 @@ def from_reference(reference: str, arguments: Mapping[str, Any]) -> Backbone:
 def _require_among(name: str, known: Sequence[str], library: str) -> None:
     if name not in known:
         guess = nearest(name, known)
-        hint = f'Did you mean "{library}/{guess}"?' if guess else "Its list_models() names those that it has."
-        raise UnknownName(f'{library} has no model "{name}". {hint}')
+        hint = suggesting(guess and f"{library}/{guess}", "Its list_models() names those that it has.")
+        raise UnknownName(f'{library} has no model "{name}".{hint}')
 
 
 @contextmanager
