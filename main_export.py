@@ -20,6 +20,7 @@ from kairkit.config.layers import Layers
 from kairkit.config.registry import Declaration
 from kairkit.config.schema import Block
 from kairkit.core.errors import InputError
+from kairkit.core.files import require_folder
 from kairkit.run.cli import exit_status, parser_with_options
 
 if TYPE_CHECKING:
@@ -87,6 +88,7 @@ def choose_output(source: Path, kind: str, given: str | None) -> Path:
     wanted, found = (suffix_of(path) if suffix_of(path) in ENDINGS.values() else None for path in (default, output))
     if wanted != found:
         raise InputError(f"--output {output}: the name of this format's file should end in {default.suffix}.")
+    require_folder(output.parent)
     if output.exists() and output.samefile(source):
         raise InputError(f"{output} is the source itself, which is never overwritten. Give another name by --output.")
     folder = output.resolve().parent

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from kairkit.config.registry import Registry
 from kairkit.config.schema import Block, Options
 from kairkit.core.errors import InputError
-from kairkit.core.files import atomic_write
+from kairkit.core.files import atomic_write, require_replaceable
 from kairkit.core.folders import suffix_of
 from kairkit.inference.request import Request
 from kairkit.media.clips import FOLDER, NAME, ClipFinder, SamplingOptions, list_clips
@@ -111,6 +111,4 @@ def _numbers_file(output: str | None) -> Path:
     if output is None or suffix_of(output) == ".csv":
         raise InputError("test.clip_list needs --output, the folder for predictions.txt.")
     path = Path(output, "predictions.txt")
-    if path.exists() and not (path.is_file() and re.fullmatch(rb"(\d+\n)*", path.read_bytes())):
-        raise InputError(f"{path} exists and holds something other than predictions. Name another output.")
-    return path
+    return require_replaceable(path, "predictions", lambda file: re.fullmatch(rb"(\d+\n)*", file.read_bytes()))

@@ -1,14 +1,14 @@
-"""Writing files so that each is whole or absent."""
+"""Writing files so that each is whole or absent, and none of the user's is lost."""
 
 import hashlib
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from kairkit.core.errors import RunError
+from kairkit.core.errors import InputError, RunError
 
 StrPath = str | os.PathLike[str]
 
@@ -39,6 +39,26 @@ def atomic_write(path: StrPath, *, durable: bool = True) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def is_replaceable(path: Path, is_earlier_result: Callable[[Path], object]) -> bool:
+    """Whether nothing is at `path`, or only what an earlier run of the same command wrote."""
+    return not path.exists() or bool(path.is_file() and is_earlier_result(path))
+
+
+def require_replaceable(path: Path, content: str, is_earlier_result: Callable[[Path], object]) -> Path:
+    require_folder(path.parent)
+    if not is_replaceable(path, is_earlier_result):
+        raise InputError(
+            f"{path} is no earlier result, as it holds something other than {content}. It is kept: name another output."
+        )
+    return path
+
+
+def require_folder(output: Path) -> None:
+    """Refuse a folder for results that cannot be made, before the work and not after it."""
+    if file := next(filter(os.path.isfile, (output, *output.parents)), None):
+        raise InputError(f"The output {file} is a file. Name a folder for the results.")
 
 
 def sync_to_disk(path: StrPath) -> None:

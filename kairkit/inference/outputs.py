@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from kairkit.core.errors import InputError
-from kairkit.core.files import atomic_write
+from kairkit.core.files import atomic_write, is_replaceable, require_folder
 from kairkit.core.folders import IMAGE_SUFFIXES, list_images, suffix_of
 from kairkit.media.imageio import Picture, encode_image
 
@@ -35,8 +35,7 @@ def noting_failure(path: Path, failed: list[Path]) -> Iterator[None]:
 def plan_results(source: Path, output: Path) -> dict[Path, Path]:
     """The output file for each input. The only files ever replaced are results of an earlier run."""
     paths = [Path(path) for path in list_images(source)]
-    if output.exists() and not output.is_dir():
-        raise InputError(f"The output {output} is a file. Name a folder for the results.")
+    require_folder(output)
     if not output.exists() and suffix_of(output) in IMAGE_SUFFIXES:
         raise InputError(f"--output names a folder for the results, not a file such as {output}.")
     if source.is_dir() and output.exists() and output.samefile(source):
@@ -59,7 +58,7 @@ def plan_results(source: Path, output: Path) -> dict[Path, Path]:
     taken = {str(real_paths[path]).casefold() for path in paths}  # Windows and macOS ignore case
 
     def is_free(target: Path) -> bool:
-        return os.path.realpath(target).casefold() not in taken and (not target.exists() or is_result(target))
+        return os.path.realpath(target).casefold() not in taken and is_replaceable(target, is_result)
 
     targets = {}
     for path in sorted(paths, key=lambda path: suffix_of(path) != ".png"):  # a PNG has first claim on its own name

@@ -9,7 +9,7 @@ import torch
 from tqdm import tqdm
 
 from kairkit.core.errors import InputError
-from kairkit.core.files import StrPath
+from kairkit.core.files import StrPath, require_folder, require_replaceable
 from kairkit.inference.outputs import is_result, noting_failure, write_result
 from kairkit.inference.pictures import Restore, restore_picture
 from kairkit.media.arrays import to_float
@@ -31,8 +31,7 @@ def restore_bursts(restore: Restore, source: StrPath, output: StrPath) -> int:
     scenes = list_bursts(source)
     if output.resolve().is_relative_to(source.resolve()):
         raise InputError(f"The output folder lies in {source}, where results would be taken for frames. Name another.")
-    if output.is_file():
-        raise InputError(f"The output {output} is a file. Name a folder for the results.")
+    require_folder(output)
     failed: list[Path] = []
     for scene, paths in tqdm(scenes.items(), desc="Denoising", unit="burst", disable=None):
         name = source.name if scene == source else scene.relative_to(source)
@@ -43,8 +42,7 @@ def restore_bursts(restore: Restore, source: StrPath, output: StrPath) -> int:
 
 
 def _restore_burst(restore: Restore, paths: list[str], target: Path) -> None:
-    if target.exists() and not is_result(target):
-        raise InputError(f"{target} exists and is no earlier result, so it is kept. Name another output folder.")
+    require_replaceable(target, "a denoised burst", is_result)
     frames = [read_image(path) for path in paths]
     require_one_size(paths, (frame.shape[:2] for frame in frames))
     burst = torch.from_numpy(np.stack([to_float(frame.transpose(2, 0, 1)) for frame in frames]))

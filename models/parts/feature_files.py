@@ -12,7 +12,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from kairkit.core.errors import InputError
-from kairkit.core.files import atomic_write
+from kairkit.core.files import atomic_write, require_replaceable
 from kairkit.core.folders import list_images
 from kairkit.inference.outputs import noting_failure
 from kairkit.inference.request import Request
@@ -28,11 +28,8 @@ def write_features(encode: Callable[[Tensor], Tensor], request: Request, prepara
     """Write `features.npz`, with the arrays `files` and `features`. Returns the number of images that failed."""
     if request.output is None:
         raise InputError("--input needs --output, the folder for features.npz.")
-    source, target = Path(request.input), Path(request.output, "features.npz")
-    if target.parent.is_file():
-        raise InputError(f"The output {target.parent} is a file. Name a folder for features.npz.")
-    if target.exists() and not _holds_features(target):
-        raise InputError(f"{target} exists and is no earlier result. Name another output folder.")
+    source = Path(request.input)
+    target = require_replaceable(Path(request.output, "features.npz"), "features", _holds_features)
     paths = [Path(path) for path in list_images(source)]
     failed: list[Path] = []
     files, features = [], []

@@ -14,7 +14,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from kairkit.core.errors import InputError
-from kairkit.core.files import StrPath, atomic_write
+from kairkit.core.files import StrPath, atomic_write, require_replaceable
 from kairkit.core.folders import list_images, suffix_of
 from kairkit.inference.request import Request
 from kairkit.media.imageio import read_image
@@ -98,8 +98,6 @@ def label_files(
 def _predictions_file(output: Path) -> Path:
     """`output` itself if it ends in .csv, else a file in that folder. Only earlier predictions are ever replaced."""
     target = output if suffix_of(output) == ".csv" and not output.is_dir() else output / "predictions.csv"
-    if target.parent.is_file():
-        raise InputError(f"The output {target.parent} is a file. Name a folder, or a file that ends in .csv.")
-    if target.exists() and not (target.is_file() and target.read_bytes().startswith(b"file,class,probability")):
-        raise InputError(f"{target} exists and holds something other than predictions. Name another output.")
-    return target
+    return require_replaceable(
+        target, "predictions", lambda file: file.read_bytes().startswith(b"file,class,probability")
+    )
