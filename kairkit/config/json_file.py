@@ -2,7 +2,6 @@
 
 import bisect
 import json
-import locale
 import logging
 import re
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kairkit.core.errors import InputError
+from kairkit.core.text import decode
 
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 32
@@ -52,18 +52,13 @@ def _decode(path: Path) -> str:
         raise InputError(f"{path}: cannot read this option file: {error.strerror}.") from None
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path}: an option file may hold {MAX_BYTES >> 20} MB at most. Is this the right file?")
-    for encoding in (json.detect_encoding(raw), locale.getpreferredencoding(False), "cp1252", "latin-1"):
-        try:
-            text = re.sub(r"\r\n?", "\n", raw.decode(encoding)).lstrip("\ufeff")
-        except UnicodeDecodeError:
-            continue
-        if "\0" in text:
-            raise InputError(f"{path} is not a text file, so it cannot be an option file. Is this the right file?")
-        guessed = not encoding.lower().startswith("utf")
-        if guessed and any(token[0] == '"' and not token.isascii() for token in _TOKEN.findall(text)):
-            logger.warning(f"{path} is not UTF-8 and was read as {encoding}. If names look wrong, save it as UTF-8.")
-        return text
-    raise AssertionError("latin-1 decodes any bytes")
+    text, guessed = decode(raw)
+    text = re.sub(r"\r\n?", "\n", text)
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file, so it cannot be an option file. Is this the right file?")
+    if guessed and any(token[0] == '"' and not token.isascii() for token in _TOKEN.findall(text)):
+        logger.warning(f"{path} is not UTF-8 and was read as {guessed}. If names look wrong, save it as UTF-8.")
+    return text
 
 
 def _explain(error: json.JSONDecodeError) -> str:

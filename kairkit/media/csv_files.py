@@ -1,6 +1,5 @@
 """The one CSV reader. It takes files as spreadsheets save them, and names the line of each fault."""
 
-import codecs
 import csv
 import io
 import logging
@@ -12,6 +11,7 @@ from typing import TypeVar
 
 from kairkit.core.errors import InputError, some
 from kairkit.core.files import StrPath
+from kairkit.core.text import decode
 
 T = TypeVar("T")
 
@@ -71,33 +71,20 @@ def read_csv(path: StrPath, columns: Sequence[str], parse: Callable[[Row], T], o
 
 
 def read_text(path: StrPath) -> str:
-    """A text file in UTF-8 or UTF-16, or else in the code page of western Windows."""
+    """A table's text, without the marks that spreadsheets and joined files leave in it."""
     try:
         data = Path(path).expanduser().read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if data.startswith(_WORKBOOKS):
         raise InputError(f'{path} is a workbook or an archive, not text. Save it as "CSV UTF-8".')
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in data[:2]:
-        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
-    else:
-        encodings = ["utf-8", "cp1252"]
-    for encoding in encodings:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" in text:
-            line = text.count("\n", 0, text.index("\0")) + 1
-            raise InputError(
-                f'{path}, line {line}: a null character, which text does not have. Save it as "CSV UTF-8".'
-            )
-        if encoding == "cp1252":
-            logger.warning(f"{path} is not UTF-8, so it is read as Windows-1252. If accents look wrong, save it anew.")
-        return text.replace("\ufeff", "").rstrip("\x1a")
-    raise InputError(f'{path} is not text in a known encoding. Save it as "CSV UTF-8".')
+    text, guessed = decode(data)
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f'{path}, line {line}: a null character, which text does not have. Save it as "CSV UTF-8".')
+    if guessed:
+        logger.warning(f"{path} is not UTF-8 and was read as {guessed}. If accents look wrong, save it as UTF-8.")
+    return text.replace("\ufeff", "").rstrip("\x1a")
 
 
 def _find_header(path: StrPath, lines: list[str], columns: Sequence[str]) -> tuple[int, str]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from kairkit.core.errors import InputError
 from kairkit.core.files import StrPath
+from kairkit.core.text import open_large
 
 MAX_WORDS = 50
 
@@ -28,7 +29,7 @@ def read_word_vectors(path: StrPath, wanted: Collection[str], common: int) -> di
     vectors: dict[str, np.ndarray] = {}
     size = 0
     try:
-        with open(Path(path).expanduser(), encoding="utf-8-sig", errors="replace") as file:
+        with open_large(Path(path).expanduser()) as file:
             for number, line in enumerate(file, 1):
                 if not line.strip() or (number == 1 and re.fullmatch(r"\d+ \d+", line.strip())):
                     continue
