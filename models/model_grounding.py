@@ -30,7 +30,6 @@ from .select_network import define_G, network_declarations
 GROUNDERS = Registry("grounding network", {"zsgnet": "kairkit.models.network_zsgnet:ZSGNet"}, network_declarations)
 
 _PICTURE_SIDE = 320
-_UNSEEN_IN_WEIGHTS = ("ratios", "scales", "scale_factor", "do_norm", "use_lang", "use_img")  # no tensor's shape tells
 
 logger = logging.getLogger("train")
 
@@ -65,10 +64,6 @@ class ModelGrounding(ModelBase):
         network = define_G({**opt, "netG": {**opt["netG"], **sizes}}, GROUNDERS)
         if vocabulary.vectors is not None:
             network.get_parameter("embedding.weight").data[1:] = vocabulary.vectors
-        trained, built = stored.get("options", {}).get("netG") or {}, vars(network)["spec"]
-        for key in _UNSEEN_IN_WEIGHTS:
-            if key in trained and trained[key] != built.get(key):
-                logger.warning(f"{weights} was trained with netG.{key} {trained[key]}, but {built.get(key)} is used.")
         self.netG = self.model_to_device(network)
 
     def describe_weights(self, network: torch.nn.Module, label: str) -> dict[str, Any]:

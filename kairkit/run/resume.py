@@ -10,10 +10,10 @@ from typing import Any
 from kairkit.config.options import differences
 from kairkit.config.run_options import LoopOptions
 from kairkit.core.errors import InputError
+from kairkit.weights.description import spec_differences
 
 _DERIVED = re.compile(r"opt_path|num_gpu|task|path\.(root|task|log|options|models|images)")
 _FIXED = re.compile(r"model|train\.\w+_optimizer_(type|wd_skip_norm_bias)")
-_FREE_ARGUMENTS = {"use_checkpoint", "drop_path_rate", "dropout"}  # they change neither the weights nor their use
 
 logger = logging.getLogger("train")
 
@@ -28,12 +28,11 @@ def compare_options(then: Mapping[str, Any], now: Mapping[str, Any], folder: str
 
 
 def compare_architectures(then: Mapping[str, Any], now: Mapping[str, Any], folder: str) -> None:
-    """Compare the arguments that both sides have: a later release may give a network more."""
+    """Each side has a spec for each network."""
     changes = [
-        (f"{name}.{key}", old, now[name][key])
-        for name, spec in then.items()
-        for key, old in spec.items()
-        if key in now.get(name, {}) and old != now[name][key] and key not in _FREE_ARGUMENTS
+        (f"{name}.{key}", old, new)
+        for name in then
+        for key, old, new in spec_differences(then[name], now.get(name, {}))
     ]
     _refuse(changes, folder)
 

@@ -40,7 +40,6 @@ def trained_options(
 
     path = model_path or _newest(opt)
     description = read_description(path, opt["train"]["G_param_key"] or "params")
-    _compare_networks(description.get("options", {}).get("netG") or {}, opt, path)
     opt["meta"] = dict_to_nonedict(description.get("meta") or {})
     opt["path"] = type(opt)({key: value for key, value in opt["path"].items() if key != "pretrained_netE"})
     opt["path"]["pretrained_netG"] = path
@@ -98,14 +97,3 @@ def _newest(opt: Mapping[str, Any]) -> str:
     reason = ", as it scored better than G at the last validation" if label == "E" else ""
     logger.info(f"Using {label} of the newest step, {checkpoint.step:,}{reason}.")
     return str(checkpoint.files[label])
-
-
-def _compare_networks(spec: Mapping[str, Any], opt: Mapping[str, Any], path: str) -> None:
-    """Some options, such as the activation, change what the weights compute and none of their keys."""
-    block = opt["netG"] or {}
-    for key in ("net_type", "act_mode", "img_range"):
-        trained, given = (str(side.get(key)).lower().removesuffix(".0") for side in (spec, block))
-        if key == "act_mode":  # a BatchNorm may have been folded since
-            trained, given = trained[-1], given[-1]
-        if spec.get(key) and block.get(key) and trained != given and not is_reference(trained + given):
-            raise InputError(f'{path} was trained with netG.{key} "{spec[key]}", but the options say "{block[key]}".')

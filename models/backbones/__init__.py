@@ -6,21 +6,18 @@ A network that holds one takes the argument `backbone: BackboneSpec` and keeps `
 
 import functools
 import inspect
-import json
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import PositiveFloat, PositiveInt
 from pydantic.fields import FieldInfo
-from torch import nn
 
 from kairkit.config.schema import Options
 from kairkit.config.user_code import is_reference
 from kairkit.core.errors import InputError, did_you_mean
-from kairkit.core.files import StrPath
 from kairkit.nn.frozen import freeze
-from kairkit.weights.files import read_weights
+from kairkit.weights.description import require_same_network
 
 from . import foreign
 from .base import Backbone
@@ -33,7 +30,6 @@ _OWN: dict[str, Callable[..., Backbone]] = {
 }
 _LIBRARIES = {"torchvision": foreign.from_torchvision, "timm": foreign.from_timm}
 _COMMON_KEYS = {"name", "pretrained", "frozen"}
-_UNSEEN_IN_SHAPES = ("variant", "stride_on", "padding", "bn_eps", "strides", "downsample")
 # A weights file describes its backbone, and must not make a library read or fetch another file.
 _FILE_ARGUMENTS = {"checkpoint_path", "pretrained_cfg", "pretrained_cfg_overlay", "cache_dir", "weights"}
 
@@ -162,26 +158,4 @@ def names_backbone(field: FieldInfo) -> bool:
     return _CHECK in field.metadata
 
 
-def require_same_backbone(network: nn.Module, path: StrPath) -> None:
-    """Refuse a file of ours whose backbone computes something else with the same tensors, such as by other strides."""
-    ours = getattr(network, "spec", {}).get("backbone")
-    if not isinstance(ours, Mapping):
-        return
-    try:
-        options = (read_weights(path).description or {}).get("options") or {}
-    except InputError:  # loading comes next, with the user's own key, and says what is wrong
-        return
-    theirs = (options.get("netG") or {}).get("backbone")
-    if not isinstance(theirs, Mapping):
-        return
-    for key in _UNSEEN_IN_SHAPES:
-        if key in ours and key in theirs and _effect(ours, key) != _effect(theirs, key):
-            raise InputError(
-                f"{path} was trained with netG.backbone.{key} {json.dumps(theirs[key])}, but the options say "
-                f"{json.dumps(ours[key])}. Its tensors would fit, and give wrong results."
-            )
-
-
-def _effect(section: Mapping[str, Any], key: str) -> Any:
-    """Folding and rounding keep a network's function, so those variants count as one."""
-    return str(section[key]).startswith("tf") if key == "variant" else section[key]
+require_same_backbone = require_same_network

@@ -11,7 +11,8 @@ from kairkit.config.user_code import is_reference
 from kairkit.core.errors import InputError
 from kairkit.core.files import StrPath
 from kairkit.nn.frozen import freeze
-from kairkit.weights.files import load_backbone, read_weights
+from kairkit.weights.description import described_network
+from kairkit.weights.files import load_backbone
 from kairkit.weights.newest import encoder_file
 
 from . import Backbone, build_backbone, without_download
@@ -73,8 +74,7 @@ def skip_channels(backbone: Backbone, stages: int) -> list[int]:
 
 
 def _described_backbone(path: StrPath) -> Mapping[str, Any]:
-    options = (read_weights(path).description or {}).get("options") or {}
-    spec = (options.get("netG") or {}).get("backbone")
+    spec = described_network(path)[1].get("backbone")
     if not isinstance(spec, Mapping):
         raise InputError(f'{path} does not say which backbone it holds. Name it, as in backbone="resnet50".')
     if is_reference(str(spec.get("name"))):

@@ -15,11 +15,10 @@ from kairkit.engine.discovery import networks
 from kairkit.engine.state import TaskState
 from kairkit.engine.wrapper import bare
 from kairkit.nn.onnx import OnnxNetwork
+from kairkit.weights.description import require_same_network
 from kairkit.weights.files import load_backbone
 from kairkit.weights.newest import encoder_file
 from kairkit.weights.onnx import is_onnx
-
-from ..backbones import require_same_backbone
 
 DESCRIPTION_FORMAT = 1
 
@@ -77,10 +76,10 @@ def load_networks(task: LoadedTask) -> None:
         options = ParamOptions.read(task.opt_train, f"{label}_param_", "train")
         key = options.key or ("params_ema" if label == "E" else "params")
         if path := paths.get(f"pretrained_net{label}"):
-            require_same_backbone(bare(network), path)
+            require_same_network(bare(network), path)
             task.load_network(path, network, strict=options.strict, param_key=key)
         elif label == "G" and paths.get("init_from"):
-            require_same_backbone(bare(network), paths["init_from"])
+            require_same_network(bare(network), paths["init_from"])
             task.load_network(paths["init_from"], network, param_key=key)
         elif label == "G" and paths.get("backbone_init_from"):
             _start_backbone(bare(network), paths["backbone_init_from"])
@@ -98,6 +97,7 @@ def load_networks(task: LoadedTask) -> None:
 
 def load_trained(task: LoadedTask) -> None:
     path = task.opt["path"]["pretrained_netG"]
+    require_same_network(bare(task.netG), path, testing=True)
     if is_onnx(path):
         task.netG = OnnxNetwork(path, like=bare(task.netG))
         task.state.note_file(task.netG, path)
@@ -140,7 +140,7 @@ def _start_backbone(network: nn.Module, source: str) -> None:
         )
     try:
         path = encoder_file(source)
-        require_same_backbone(network, path)
+        require_same_network(network, path, within="backbone.")
         load_backbone(backbone, path)
     except InputError as error:
         raise InputError(f"path.backbone_init_from: {error}") from error

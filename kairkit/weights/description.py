@@ -1,0 +1,74 @@
+"""Comparing the network that a file was trained as with the one that the options build. Each is a `spec`."""
+
+import json
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+from torch import nn
+
+from kairkit.config.user_code import is_reference
+from kairkit.core.errors import InputError
+from kairkit.core.files import StrPath
+from kairkit.weights.files import read_description
+
+logger = logging.getLogger("train")
+
+
+class _Unseen(NamedTuple):
+    refused: Literal["always", "in testing", "never"]
+    """Otherwise a difference warns: fine-tuning and ablations make some on purpose."""
+    effect: Callable[[Any], Any] = lambda value: value
+    """What of a value counts. None: it cannot be compared."""
+
+
+# Keys that change what a network computes, and need not change the shape of any tensor.
+_UNSEEN = {
+    "net_type": _Unseen("in testing", lambda name: None if is_reference(str(name)) else str(name).lower()),
+    "act_mode": _Unseen("in testing", lambda mode: str(mode)[-1:].lower()),  # a BatchNorm may have been folded since
+    "img_range": _Unseen("in testing"),
+    "backbone.variant": _Unseen("always", lambda name: str(name).startswith("tf")),  # folding and rounding keep it
+    **{f"backbone.{key}": _Unseen("always") for key in ("stride_on", "padding", "bn_eps", "strides", "downsample")},
+    **{key: _Unseen("never") for key in ("ratios", "scales", "scale_factor", "do_norm", "use_lang", "use_img")},
+}
+_HARMLESS = {"use_checkpoint", "drop_path_rate", "dropout"}  # they change neither the weights nor their use
+
+
+def spec_differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
+    """`(dotted key, old, new)` among the keys that both sides have: a later release may give a network more."""
+    for key in (key for key in then if key in now and key not in _HARMLESS):
+        old, new = then[key], now[key]
+        if key == "backbone" and isinstance(old, Mapping) and isinstance(new, Mapping):
+            yield from ((f"backbone.{inner}", was, is_now) for inner, was, is_now in spec_differences(old, new))
+        elif old != new:
+            yield key, old, new
+
+
+def described_network(path: StrPath) -> tuple[str, Mapping[str, Any]]:
+    """The section, such as `netG`, and the spec that a file states. A foreign file's spec is empty."""
+    options = read_description(path).get("options") or {}
+    return next(((name, spec) for name, spec in options.items() if name.startswith("net") and spec), ("netG", {}))
+
+
+def require_same_network(network: nn.Module, path: StrPath, *, testing: bool = False, within: str = "") -> None:
+    """Refuse, or warn of, a file of ours whose tensors would fit `network` and compute something else.
+
+    Args:
+        testing: Refuse what only testing refuses too, and leave the warnings to the loading that follows.
+        within: Compare only the keys that begin so, such as `backbone.`.
+    """
+    try:
+        section, trained = described_network(path)
+    except InputError:  # loading comes next, with the user's own key, and says what is wrong
+        return
+    for key, old, new in spec_differences(trained, getattr(network, "spec", {})):
+        if (rule := _UNSEEN.get(key)) is None or not key.startswith(within):
+            continue
+        effects = [rule.effect(old), rule.effect(new)]
+        if None in effects or effects[0] == effects[1]:
+            continue
+        text = f"{path} was trained with {section}.{key} {json.dumps(old)}, but the options say {json.dumps(new)}."
+        if rule.refused == "always" or (testing and rule.refused == "in testing"):
+            raise InputError(f"{text} Even if its tensors fit, they would give wrong results.")
+        if not testing:
+            logger.warning(text)
