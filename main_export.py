@@ -35,10 +35,9 @@ logger = logging.getLogger("train")
 
 
 def export(opt: dict[str, Any], kind: str, output: Path) -> int:
-    from kairkit.bridge import load_Model, training_meta
+    from kairkit.bridge import load_Model
     from kairkit.exporting.formats import Export
 
-    opt["meta"] = opt["meta"] or training_meta(opt)
     test_name = next((name for name, block in opt["datasets"].items() if block["phase"] != "train"), None)
     train = open_dataset(opt, "train") if kind == "int8" else None
     test = open_dataset(opt, test_name)
@@ -113,11 +112,13 @@ def start(args: argparse.Namespace) -> int:
     if args.opt:
         layers.add_file(Path(args.opt).expanduser())
 
-    from kairkit.bridge import infer_options
+    from kairkit.bridge import infer_options, training_meta
     from kairkit.run.trained import trained_options
 
     on_cpu = ["gpu_ids=[]", "train.fast=false"]  # a GPU's TF32 would blur the comparison
-    opt = trained_options(layers, args.opt, args.model_path, [*args.set, *on_cpu], declarations, infer_options)
+    opt = trained_options(
+        layers, args.opt, args.model_path, [*args.set, *on_cpu], declarations, infer_options, training_meta
+    )
     return export(opt, args.format, choose_output(Path(opt["path"]["pretrained_netG"]), args.format, args.output))
 
 

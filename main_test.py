@@ -80,8 +80,7 @@ def start(args: argparse.Namespace) -> int:
     from kairkit.run.trained import trained_options
 
     declare = partial(declarations, args.input is None)
-    opt = trained_options(layers, args.opt, args.model_path, [*args.set, *flags], declare, infer_options)
-    opt["meta"] = opt["meta"] or training_meta(opt)
+    opt = trained_options(layers, args.opt, args.model_path, [*args.set, *flags], declare, infer_options, training_meta)
     if args.input is None:
         return score(opt, args.output, args.json)
     if failed := load_Model(opt).predict(Request(args.input, args.output, args.query)):

@@ -24,10 +24,12 @@ def trained_options(
     assignments: Sequence[str],
     declare: Declare,
     infer: Callable[[str, str], dict[str, Any]],
+    meta_of: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda _: {},
 ) -> dict[str, Any]:
     """Options for testing, whose `path.pretrained_netG` is the chosen file.
 
     `layers` holds the option file, if there is one. Otherwise the weights describe themselves, or `infer` does.
+    Likewise `meta_of` gives the training set's `meta` from the options, for weights that do not hold it.
     """
     if opt_path is None:
         if model_path is None:
@@ -40,7 +42,7 @@ def trained_options(
 
     path = model_path or _newest(opt)
     description = read_description(path, opt["train"]["G_param_key"] or "params")
-    opt["meta"] = dict_to_nonedict(description.get("meta") or {})
+    opt["meta"] = dict_to_nonedict(description.get("meta") or meta_of(opt))
     opt["path"] = type(opt)({key: value for key, value in opt["path"].items() if key != "pretrained_netE"})
     opt["path"]["pretrained_netG"] = path
     opt["train"]["G_param_strict"] = True  # a layer left at random would be scored without a word
