@@ -31,7 +31,8 @@ def own_names(module: ModuleType) -> list[str]:
             case ast.FunctionDef(name) | ast.ClassDef(name) | ast.AnnAssign(ast.Name(name)):
                 names.append(name)
             case ast.Assign(targets):
-                names += [part.id for target in targets for part in ast.walk(target) if isinstance(part, ast.Name)]
+                parts = (part for target in targets for part in ast.walk(target) if isinstance(part, ast.Name))
+                names += [part.id for part in parts if isinstance(part.ctx, ast.Store)]
             case ast.ImportFrom(str(source), [ast.alias("*")]):
                 names += importlib.import_module(source).__all__
             case ast.ImportFrom(_, aliases):
