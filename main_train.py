@@ -113,7 +113,7 @@ def check(opt: dict[str, Any]) -> int:
         model.train_step(next(batches), 1)
     if model.stepper.guard.in_a_row:
         raise InputError(f"{opt['opt_path']}: the first step is not finite: {dict(model.current_log())}")
-    try_one_sample(model, test_loaders, opt["train"]["best_metric"])
+    try_one_sample(model, test_loaders, opt["train"]["best_metric"], opt["train"]["best_mode"])
     losses = ", ".join(f"{name} {float(value):.3e}" for name, value in (model.current_log() or {}).items())
     print(f"OK: the options and the data are sound, and one step ran ({losses}). Nothing was written.")
     return 0

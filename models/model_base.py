@@ -201,6 +201,10 @@ class ModelBase(ABC):
         """A test set's figures from those of its samples. A tensor is shown as a picture, and a dict as a table."""
         return protocol.means(items)
 
+    def is_higher_better(self, figure: str) -> bool:
+        """Which way one of the task's figures improves, unless `train.best_mode` says."""
+        return protocol.higher_is_better(figure, self.opt)
+
     def describe_protocol(self) -> str:
         """What a reader needs in order to compare the scores with others."""
         return protocol.describe_protocol(self.opt)

@@ -15,8 +15,8 @@ from kairkit.config.schema import Block, Options
 from kairkit.core.errors import InputError
 from kairkit.inference.request import Request
 from kairkit.inference.tiling import run_network
-from kairkit.metrics.pictures import image_scores
 from kairkit.metrics.protocol import TestOptions, score_visuals
+from kairkit.metrics.select import image_scores
 from kairkit.nn.frozen import freeze
 from kairkit.nn.limits import Limits
 from kairkit.weights.files import load_weights, read_weights

@@ -43,7 +43,7 @@ def collect() -> dict[KeyPath, dict[tuple[str, str], list[str]]]:
                 keys[item.prefix + key]["required"] = True
         else:
             text = f"The {item.registry.kind}, or one of your own as `file.py:Name` or `package.module:Name`."
-            names = {"anyOf": [{"enum": list(item.registry.entries)}, {"type": "string", "pattern": ":"}]}
+            names = item.registry.json_schema()
             keys = {item.key: {**names, "description": text, **({"default": item.default} if item.default else {})}}
         for key, schema in keys.items():
             owners = sections[item.path][key, json.dumps(schema)]

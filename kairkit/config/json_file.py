@@ -16,7 +16,9 @@ MAX_DEPTH = 32
 
 _STRING = r'"(?:[^"\\\n]|\\.)*"?'
 _TOKEN = re.compile(_STRING + r"|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)|[{}\[\],:]|[^\s{}\[\],:\"/]+|/")
-_PATH_KEY = re.compile(r"path|root|dir|folder|file|pretrained|extends|labels|checkpoint|kernel|^task$|_type$|^model$")
+_PATH_KEY = re.compile(
+    r"path|root|dir|folder|file|pretrained|extends|labels|checkpoint|kernel|^task$|_type$|^model$|^metrics$"
+)
 _BACKSLASH_HELP = "In a path, write / or \\\\ for each backslash."
 _SYNTAX_HELP = {
     "Invalid \\": _BACKSLASH_HELP,

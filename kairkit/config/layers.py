@@ -97,6 +97,8 @@ def _defaults_above(path: Path) -> Iterator[Path]:
 
 def _anchor(value: Any, folder: Path) -> Any:
     """Make `file.py:Name` absolute, so that it means the same in the copy that a run folder keeps."""
+    if isinstance(value, list) and any(isinstance(item, str) for item in value):
+        return [_anchor(item, folder) for item in value]
     if isinstance(value, str) and is_reference(value):
         file, _, name = value.rpartition(":")
         if file.endswith(".py") and name.isidentifier():

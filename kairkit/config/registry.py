@@ -5,7 +5,10 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
+
+import pydantic
 
 from kairkit.config.schema import Block, KeyPath
 from kairkit.config.user_code import is_reference, load_reference
@@ -14,6 +17,9 @@ from kairkit.core.errors import UnknownName, did_you_mean
 
 class Registry:
     """The built-in classes of one kind, each imported when first asked for. Names ignore case.
+
+    `Annotated[str, registry]` is the type of an option that takes such a name. A `Choice` is for a class that brings
+    options of its own.
 
     Args:
         kind: What messages call an entry, such as "network".
@@ -31,12 +37,29 @@ class Registry:
     def resolve(self, name: object) -> Any:
         if isinstance(name, str) and is_reference(name):
             return load_reference(name)
-        for known, reference in self.entries.items():
-            if known.lower() == str(name).lower():
-                module, _, attribute = reference.partition(":")
-                return getattr(importlib.import_module(module), attribute)
+        if known := self._built_in(name):
+            module, _, attribute = self.entries[known].partition(":")
+            return attrgetter(attribute)(importlib.import_module(module))
         hint = did_you_mean(str(name), self.entries, f"Built in: {', '.join(self.entries)}.")
         raise UnknownName(f'there is no {self.kind} "{name}".{hint} One of your own is named as "file.py:Name".')
+
+    def json_schema(self) -> dict[str, Any]:
+        return {"anyOf": [{"enum": list(self.entries)}, {"type": "string", "pattern": ":"}]}
+
+    def _built_in(self, name: object) -> str | None:
+        return next((known for known in self.entries if known.lower() == str(name).lower()), None)
+
+    def _checked(self, name: str) -> str:
+        if known := self._built_in(name):
+            return known
+        self.resolve(name)
+        return name
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return pydantic.AfterValidator(self._checked).__get_pydantic_core_schema__(source, handler)
+
+    def __get_pydantic_json_schema__(self, *_: Any) -> dict[str, Any]:
+        return self.json_schema()
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "utils.utils_layers": ("config.layers",),
     "utils.utils_limits": ("nn.limits",),
     "utils.utils_memory": ("core.memory",),
-    "utils.utils_metrics": ("metrics.pictures",),
+    "utils.utils_metrics": ("metrics.pictures", "metrics.select"),
     "utils.utils_onnx": ("weights.onnx", "nn.onnx"),
     "utils.utils_plain": ("engine.packing",),
     "utils.utils_predictions": ("models.parts.predictions",),

@@ -4,24 +4,26 @@ import numbers
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import Any, Literal
+from typing import Annotated, Any
 
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import NonNegativeFloat, NonNegativeInt, field_validator
 from torch import Tensor
 
 from kairkit.config.schema import Options
+from kairkit.config.user_code import is_reference
 from kairkit.core.errors import InputError
 from kairkit.media.resize import imresize
-from kairkit.metrics.pictures import image_scores
+from kairkit.metrics.select import METRICS, figure_name, image_scores, metric_named
 
-Metric = Literal["psnr", "ssim", "psnr_y", "ssim_y", "psnrb"]
+Metric = Annotated[str, METRICS]
 
 
 class TestOptions(Options):
     __test__ = False
 
     metrics: list[Metric] | None = None
-    """The scores to take. By default PSNR and SSIM, of Y too for colour, and PSNR-B for `jpeg` data."""
+    """The scores to take. By default PSNR and SSIM, of Y too for colour, and PSNR-B for `jpeg` data. Built in are
+    `psnr`, `ssim`, `psnr_y`, `ssim_y` and `psnrb`; one of your own is `file.py:Name`."""
     border: NonNegativeInt | None = None
     """Pixels left out on each side. By default `scale` for super-resolution, else 0."""
     y_rounded: bool = True
@@ -36,6 +38,14 @@ class TestOptions(Options):
     """With `--input`: the photos' noise level (0 to 255), for networks that are told it."""
     kernel_path: str | None = None
     """With `--input`: a MATLAB file with the photos' blur kernel, for USRNet. By default a Gaussian."""
+
+    @field_validator("metrics")
+    @classmethod
+    def _have_their_own_names(cls, names: list[str]) -> list[str]:
+        figures = ["name", *map(figure_name, set(names))]  # a sample's scores stand beside its name
+        if twice := [figure for figure in figures if figures.count(figure) > 1]:
+            raise ValueError(f'the name "{twice[0]}" is taken. Rename your metric')
+        return names
 
 
 def score_visuals(visuals: Mapping[str, Any], opt: Mapping[str, Any]) -> dict[str, float]:
@@ -54,6 +64,22 @@ def score_visuals(visuals: Mapping[str, Any], opt: Mapping[str, Any]) -> dict[st
             before = image_scores(L, H, border=border, names=("psnr", "psnr_y"), y_rounded=options.y_rounded)
             scores.update({f"{'bicubic' if factor > 1 else 'input'}_{name}": value for name, value in before.items()})
     return scores
+
+
+def higher_is_better(figure: str, opt: Mapping[str, Any]) -> bool:
+    """What the metric says. A task's own figure should rise, unless it is called a loss or an error."""
+    names = (opt.get("test") or {}).get("metrics") or ()
+    chosen = {figure_name(name): name for name in names if is_reference(str(name)) or name in METRICS.entries}
+    if figure in chosen and (higher := metric_named(chosen[figure]).higher_is_better) is not None:
+        return higher
+    if "loss" in figure or "error" in figure:
+        return False
+    if figure in chosen:
+        raise InputError(
+            f"test.metrics: {figure} decides what is best, and does not say which way is better. "
+            "Give it the attribute higher_is_better, or set train.best_mode."
+        )
+    return True
 
 
 def require_same_shape(E: Tensor, H: Tensor) -> None:

@@ -1,26 +1,44 @@
 """Optimisers from the options `<Label>_optimizer_*`."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any, Literal
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeFloat
 from torch import nn
-from torch.optim import SGD, Adam, AdamW, Optimizer
+from torch.optim import Optimizer
 
+from kairkit.config.registry import Registry
 from kairkit.config.schema import Block, Options
+from kairkit.config.user_code import is_reference
 from kairkit.core.errors import InputError
-from kairkit.optim.lars import LARS, Groups
-from kairkit.optim.muon import Muon
+from kairkit.optim.lars import Groups
 from kairkit.optim.schedules import ScheduleOptions
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
+OPTIMIZERS = Registry(
+    "optimiser",
+    {
+        "adam": "torch.optim:Adam",
+        "adamw": "torch.optim:AdamW",
+        "sgd": "torch.optim:SGD",
+        "lars": "kairkit.optim.lars:LARS",
+        "muon": "kairkit.optim.muon:Muon",
+    },
+)
+_OPTION_OF_ARGUMENT = {"weight_decay": "wd", "betas": "betas", "momentum": "momentum", "nesterov": "nesterov"}
+
+
 class OptimizerOptions(Options):
-    type: Literal["adam", "adamw", "sgd", "lars", "muon"] = "adam"
+    type: Annotated[str, OPTIMIZERS] = "adam"
     """The optimiser. `adam` adds the decay to the gradient; `adamw` applies it to the weights. `lars` is SGD with
     each tensor's step scaled to its norm, for large batches; it spares biases and normalisation layers. `muon`
-    orthogonalises the momentum of wide weights and is `adamw` for the rest; short runs get much further with it."""
+    orthogonalises the momentum of wide weights and is `adamw` for the rest; short runs get much further with it. Or
+    an `Optimizer` of your own."""
+    args: dict[str, Any] = {}
+    """Further keyword arguments for the optimiser, such as `eps`."""
     lr: NonNegativeFloat = 1e-4
     """Base learning rate."""
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
@@ -37,17 +55,6 @@ class OptimizerOptions(Options):
     """Largest norm of all gradients together. Null or 0: no clipping."""
     reuse: bool = False
     """Also write the optimiser as KAIR's `<step>_optimizer<Label>.pth`. A resume is exact either way."""
-
-
-_OPTIMIZERS: dict[str, Callable[[Groups, OptimizerOptions, bool | None], Optimizer]] = {
-    "adam": lambda groups, o, fused: Adam(groups, o.lr, o.betas, weight_decay=o.wd, fused=fused),
-    "adamw": lambda groups, o, fused: AdamW(groups, o.lr, o.betas, weight_decay=o.wd, fused=fused),
-    "sgd": lambda groups, o, fused: SGD(
-        groups, o.lr, o.momentum, weight_decay=o.wd, nesterov=o.nesterov and o.momentum > 0, fused=fused
-    ),
-    "lars": lambda groups, o, _: LARS(groups, o.lr, o.momentum, o.wd),
-    "muon": lambda groups, o, _: Muon(groups, o.lr, o.momentum, o.betas, o.wd),
-}
 
 
 def optimizer_declarations(label: str) -> tuple[Block, Block]:
@@ -69,4 +76,23 @@ def build_optimizer(modules: Iterable[nn.Module], opt_train: Mapping[str, Any], 
             {"params": [parameter for parameter in parameters if parameter.ndim > 1]},
             {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},
         ]
-    return _OPTIMIZERS[options.type](groups, options, True if opt_train.get("fast") else None)
+    kind, key = OPTIMIZERS.resolve(options.type), f"train.{label}_optimizer"
+    try:
+        optimizer = kind(groups, **_arguments(kind, options, fused=bool(opt_train.get("fast"))))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{key}_type: {options.type} does not take the options {key}_*: {error}") from error
+    if not isinstance(optimizer, Optimizer):
+        raise InputError(f"{key}_type: {options.type} gives a {type(optimizer).__name__}, not a torch.optim.Optimizer.")
+    return optimizer
+
+
+def _arguments(kind: Any, options: OptimizerOptions, fused: bool) -> dict[str, Any]:
+    """The settings that `kind` names. One of the user's also gets all that were changed, so that none is dropped."""
+    named, arguments = inspect.signature(kind).parameters, {"lr": options.lr}
+    for argument, option in _OPTION_OF_ARGUMENT.items():
+        value = getattr(options, option)
+        if argument in named or (is_reference(options.type) and value != OptimizerOptions.model_fields[option].default):
+            arguments[argument] = value
+    if "nesterov" in arguments and not options.momentum:
+        arguments["nesterov"] = False
+    return arguments | ({"fused": True} if fused and "fused" in named else {}) | options.args

@@ -2,21 +2,37 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch.optim import Optimizer
 
+from kairkit.config.registry import Registry
 from kairkit.config.schema import Options
+from kairkit.config.user_code import is_reference
 from kairkit.core.errors import InputError
+from kairkit.optim.replay import Replay
+
+_CURVES = {
+    "MultiStepLR": "_milestones",
+    "CosineAnnealingWarmRestarts": "_restarts",
+    "step": "_steps",
+    "cosine": "_cosine",
+    "plateau": "_plateau",
+    "constant": "_constant",
+}
+SCHEDULES = Registry("schedule", {name: f"{__name__}:Schedule.{method}" for name, method in _CURVES.items()})
 
 _NEEDS = {"MultiStepLR": "milestones", "CosineAnnealingWarmRestarts": "periods", "step": "step_size"}
 
 
 class ScheduleOptions(Options):
-    type: Literal["MultiStepLR", "CosineAnnealingWarmRestarts", "step", "cosine", "plateau", "constant"] | None = None
-    """The schedule. By default `MultiStepLR` if there are milestones, else `constant`."""
+    type: Annotated[str, SCHEDULES] | None = None
+    """The schedule. By default `MultiStepLR` if there are milestones, else `constant`. One of your own is a torch
+    `LRScheduler`, or a function from the position to a factor on the rate."""
+    args: dict[str, Any] = {}
+    """Keyword arguments for a schedule of your own."""
     unit: Literal["step", "epoch"] = "step"
     """What the lengths of this schedule count. With `epoch` the rate changes once an epoch."""
     per_step: bool = False
@@ -46,6 +62,8 @@ class ScheduleOptions(Options):
     def _has_its_length(self) -> "ScheduleOptions":
         if (key := _NEEDS.get(self.type or "")) and getattr(self, key) is None:
             raise ValueError(f"{key}: is required for the schedule {self.type}.")
+        if self.args and not is_reference(self.type or ""):
+            raise ValueError("args: is for a schedule of your own. The built-in ones have a key for each setting.")
         return self
 
 
@@ -69,6 +87,9 @@ class Schedule:
         self.optimizer, self.options, self.improved = optimizer, options, improved
         self.kind = options.type or ("MultiStepLR" if options.milestones else "constant")
         self.base_lrs = [group.setdefault("initial_lr", group["lr"]) for group in optimizer.param_groups]
+        self._curve = SCHEDULES.resolve(self.kind)
+        peaks = [base * options.warmup_multiplier for base in self.base_lrs]
+        self._own = Replay(self._curve, optimizer, peaks, options.args) if is_reference(self.kind) else None
         self.last_epoch = 0  # torch's name for the step
         if options.unit == "epoch" and not steps_per_epoch:
             raise InputError('A schedule with the unit "epoch" needs train.iters_per_epoch, which main_train.py sets.')
@@ -85,6 +106,10 @@ class Schedule:
 
     def step(self, epoch: int | None = None) -> None:
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        tick = self._tick(self.last_epoch)
+        if self._own and not self._warming_up(tick):
+            self._own.reach(self._since_warmup(tick))
+            return
         for group, base in zip(self.optimizer.param_groups, self.base_lrs):
             group["lr"] = self.rate(base, self.last_epoch)
 
@@ -95,10 +120,13 @@ class Schedule:
 
     def rate(self, base: float, step: int) -> float:
         tick, peak = self._tick(step), base * self.options.warmup_multiplier
-        if self._warmup and tick <= self._warmup:
+        if self._warming_up(tick):
             start = base if self.options.warmup_multiplier > 1 else 0.0
             return start + (peak - start) * tick / self._warmup
-        return _CURVES[self.kind](self, peak, tick)
+        return self._curve(self, peak, tick)
+
+    def _warming_up(self, tick: int) -> bool:
+        return bool(self._warmup) and tick <= self._warmup
 
     def _tick(self, step: int) -> int:
         """Epochs count from 0 and steps from 1, so a warm-up in steps wastes none at rate zero."""
@@ -109,6 +137,9 @@ class Schedule:
 
     def _cosine_between(self, peak: float, share: float) -> float:
         return self.options.eta_min + (peak - self.options.eta_min) * (1 + math.cos(math.pi * share)) / 2
+
+    def _constant(self, peak: float, tick: int) -> float:
+        return peak
 
     def _milestones(self, peak: float, tick: int) -> float:
         passed = sum(milestone * self._ticks_per_unit <= tick for milestone in self.options.milestones or ())
@@ -134,13 +165,3 @@ class Schedule:
             if stale > self.options.patience:
                 falls, stale = falls + 1, 0
         return max(peak * self.options.gamma**falls, self.options.eta_min)
-
-
-_CURVES: dict[str, Callable[[Schedule, float, int], float]] = {
-    "MultiStepLR": Schedule._milestones,
-    "CosineAnnealingWarmRestarts": Schedule._restarts,
-    "step": Schedule._steps,
-    "cosine": Schedule._cosine,
-    "plateau": Schedule._plateau,
-    "constant": lambda _, peak, __: peak,
-}

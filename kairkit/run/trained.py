@@ -1,7 +1,7 @@
 """Finding trained weights, and the options that go with them, for testing and export."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -75,13 +75,13 @@ def _own_options(path: str, param_key: str) -> dict[str, Any] | None:
     return options
 
 
-def _names(options: Mapping[str, Any]) -> list[str]:
-    """The values that select a class."""
-    nested = [name for value in options.values() if isinstance(value, Mapping) for name in _names(value)]
-    choosing = [
-        value for key, value in options.items() if key in ("model", "backbone", "name") or key.endswith("_type")
-    ]
-    return nested + [str(value) for value in choosing if not isinstance(value, Mapping)]
+def _names(value: Any, key: str = "") -> Iterator[str]:
+    """The values that select a class or a function."""
+    if isinstance(value, Mapping):
+        for inner, member in value.items():
+            yield from _names(member, inner)
+    elif key in ("model", "backbone", "name", "metrics") or key.endswith("_type"):
+        yield from map(str, value if isinstance(value, list) else [value])
 
 
 def _newest(opt: Mapping[str, Any]) -> str:

@@ -31,7 +31,7 @@ class Validation:
         self.loaders = dict(loaders) if run.options.checkpoint_test else {}
         if run.options.early_stop and not self.loaders:
             raise InputError("train.early_stop: needs a test set, and a train.checkpoint_test above 0.")
-        try_one_sample(task, self.loaders, run.options.best_metric)
+        try_one_sample(task, self.loaders, run.options.best_metric, run.options.best_mode)
 
     def due(self, step: int) -> bool:
         run = self.run
@@ -87,7 +87,7 @@ class Validation:
     def _record(self, step: int, figures: dict[str, dict[str, float]]) -> None:
         run, journal = self.run, self.run.journal
         metric = _deciding_metric(run.options.best_metric, figures["G"], next(iter(self.loaders)))
-        mode = run.options.best_mode or ("min" if metric and ("loss" in metric or "error" in metric) else "max")
+        mode = _mode(self.task, metric, run.options.best_mode)
         if (metric, mode) != (journal.metric, journal.mode):
             journal.metric, journal.mode, journal.validations = metric, mode, []
         journal.validations.append({"step": step, **{label: of[metric] for label, of in figures.items() if metric}})
@@ -109,14 +109,20 @@ class Validation:
         ranks.on_main(write)
 
 
-def try_one_sample(task: Task, loaders: Mapping[str, Any], best_metric: str | None) -> None:
+def try_one_sample(
+    task: Task, loaders: Mapping[str, Any], best_metric: str | None, best_mode: str | None = None
+) -> None:
     """Meet a fault in validation now, and not after hours."""
     figures: dict[str, float] = {}
     for number, (name, loader) in enumerate(loaders.items()):
         result = evaluate(task, loader.rounds(task.test_batch_size, limit=1), pictures=1)["G"]
         figures.update({f"{name}/{key}" if number else key: value for key, value in result.mean.items()})
     if loaders:
-        _deciding_metric(best_metric, figures, next(iter(loaders)))
+        _mode(task, _deciding_metric(best_metric, figures, next(iter(loaders))), best_mode)
+
+
+def _mode(task: Task, metric: str | None, given: str | None) -> str:
+    return given or ("max" if metric is None or task.is_higher_better(metric.rpartition("/")[2]) else "min")
 
 
 def _deciding_metric(wanted: str | None, figures: Mapping[str, float], first_set: str) -> str | None:

@@ -13,7 +13,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from kairkit.core.errors import InputError
 from kairkit.media.imageio import read_image
-from kairkit.metrics.pictures import image_scores
+from kairkit.metrics.select import image_scores
 from kairkit.weights.files import load_weights
 from models.network_dncnn import DnCNN
 from utils import utils_image as util

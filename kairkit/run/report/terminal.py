@@ -10,7 +10,7 @@ _MOST_ROWS = 100
 
 
 def format_score(name: str, value: float) -> str:
-    return f"{value:.4f}" if "ssim" in name or "loss" in name else f"{value:.2f}"
+    return f"{value:.4f}" if "ssim" in name or "loss" in name or 0 < abs(value) < 1 else f"{value:.2f}"
 
 
 def format_result(result: Result) -> str:
