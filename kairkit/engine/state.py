@@ -153,14 +153,14 @@ class TaskState:
     def _stateful(self) -> dict[str, Any]:
         """Other attributes that are objects with a state: modules, and instances of the task's own helper classes."""
         parts = self._parts()
-        home = type(self.task).__module__.partition(".")[0]
+        home = _home(self.task)
         return {
             name: bare(value) if isinstance(value, nn.Module) else value
             for name, value in find(self.task, object).items()
             if name not in parts
             and name.partition("[")[0] not in _NOT_STATE
             and not isinstance(value, type)
-            and (hasattr(value, "load_state_dict") or type(value).__module__.partition(".")[0] == home != "kairkit")
+            and (hasattr(value, "load_state_dict") or _home(value) == home)
         }
 
     def _attributes(self) -> dict[str, Any]:
@@ -199,6 +199,12 @@ class TaskState:
             if len(state["in_eval"].get(name, ())) == len(layers):
                 for layer, in_eval in zip(layers, state["in_eval"][name]):
                     layer.training = not in_eval
+
+
+def _home(value: object) -> str:
+    """The code that a class belongs to: its package, or within ours its folder, where users put tasks too."""
+    module = type(value).__module__
+    return module.rpartition(".")[0] if module.startswith("kairkit.") else module.partition(".")[0]
 
 
 def _load_module(name: str, module: Any, saved: Mapping[str, Any]) -> None:
