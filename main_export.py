@@ -11,7 +11,7 @@ import argparse
 import logging
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -34,7 +34,7 @@ _CHECKPOINT_NAME = re.compile(r"\d+_[a-z0-9]+\.pth|.*_[GED]\.pth", re.IGNORECASE
 logger = logging.getLogger("train")
 
 
-def export(opt: dict[str, Any], kind: str, output: Path) -> int:
+def export(opt: dict[str, Any], kind: str, output: Path, say: Callable[[str], object] = print) -> int:
     from kairkit.bridge import load_Model
     from kairkit.exporting.formats import Export
 
@@ -45,7 +45,7 @@ def export(opt: dict[str, Any], kind: str, output: Path) -> int:
     if kind == "int8" and test and not train:
         logger.warning("Without a training set, int8 is calibrated on the test set. Its cost there may flatter it.")
     test_batches = (lambda: filter(None, test.rounds(task.test_batch_size))) if test else None
-    Export(task, kind, test_batches, partial(spread_over, train) if train else test_batches).write(output)
+    Export(task, kind, test_batches, partial(spread_over, train) if train else test_batches, say).write(output)
     return 0
 
 
@@ -107,18 +107,21 @@ def declarations(opt: Mapping[str, Any]) -> Iterator[Declaration]:
     yield from dataset_declarations(opt["datasets"])
 
 
+def checked_options(
+    layers: Layers, opt_path: str | None, model_path: str | None, assignments: Sequence[str]
+) -> dict[str, Any]:
+    from kairkit.bridge import infer_options, training_meta
+    from kairkit.run.trained import trained_options
+
+    on_cpu = [*assignments, "gpu_ids=[]", "train.fast=false"]  # a GPU's TF32 would blur the comparison
+    return trained_options(layers, opt_path, model_path, on_cpu, declarations, infer_options, training_meta)
+
+
 def start(args: argparse.Namespace) -> int:
     layers = Layers()
     if args.opt:
         layers.add_file(Path(args.opt).expanduser())
-
-    from kairkit.bridge import infer_options, training_meta
-    from kairkit.run.trained import trained_options
-
-    on_cpu = ["gpu_ids=[]", "train.fast=false"]  # a GPU's TF32 would blur the comparison
-    opt = trained_options(
-        layers, args.opt, args.model_path, [*args.set, *on_cpu], declarations, infer_options, training_meta
-    )
+    opt = checked_options(layers, args.opt, args.model_path, args.set)
     return export(opt, args.format, choose_output(Path(opt["path"]["pretrained_netG"]), args.format, args.output))
 
 

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kairkit.config.layers import Layers
 from kairkit.config.registry import Declaration
@@ -21,16 +21,17 @@ from kairkit.core.errors import InputError
 from kairkit.inference.request import Request
 from kairkit.run.cli import exit_status, parser_with_options
 
+if TYPE_CHECKING:
+    from kairkit.run.evaluation import Result
+
 logger = logging.getLogger("train")
 
 
-def score(opt: dict[str, Any], output: str | None, json_path: str | None) -> int:
+def score_sets(opt: dict[str, Any], output: str | None) -> Iterator[tuple[str, Result, str]]:
+    """For each test set its name, G's result and the protocol."""
     from kairkit.bridge import complete_meta, load_Model, testing_sets
-    from kairkit.core.files import atomic_write
     from kairkit.media.imageio import write_image
     from kairkit.run.evaluation import evaluate
-    from kairkit.run.report.records import to_json
-    from kairkit.run.report.terminal import format_result, result_json
 
     loaders = testing_sets(opt)
     if not loaders:
@@ -42,15 +43,23 @@ def score(opt: dict[str, Any], output: str | None, json_path: str | None) -> int
         if "E" in visuals:
             write_image(Path(str(output), test_set, f"{Path(sample).stem}_E.png"), visuals["E"])
 
-    reports = {}
     for name, loader in loaders.items():
         rounds = loader.rounds(model.test_batch_size)
         result = evaluate(model, rounds, pictures=None if output else 0, sink=partial(keep, name))["G"]
         for title, picture in result.pictures.items() if output else ():
             keep(name, title, {"E": picture})
-        protocol = {"weights": opt["path"]["pretrained_netG"], "protocol": model.describe_protocol()}
-        reports[name] = {**result_json(result), **protocol}
-        print(f"\ndatasets.{name}\nweights:  {protocol['weights']}\nprotocol: {protocol['protocol']}\n")
+        yield name, result, model.describe_protocol()
+
+
+def score(opt: dict[str, Any], output: str | None, json_path: str | None) -> int:
+    from kairkit.core.files import atomic_write
+    from kairkit.run.report.records import to_json
+    from kairkit.run.report.terminal import format_result, result_json
+
+    weights, reports = opt["path"]["pretrained_netG"], {}
+    for name, result, protocol in score_sets(opt, output):
+        reports[name] = {**result_json(result), "weights": weights, "protocol": protocol}
+        print(f"\ndatasets.{name}\nweights:  {weights}\nprotocol: {protocol}\n")
         print(format_result(result))
     if json_path:
         first = next(iter(reports.values()))
@@ -68,6 +77,16 @@ def declarations(scoring: bool, opt: Mapping[str, Any]) -> Iterator[Declaration]
     )
 
 
+def checked_options(
+    layers: Layers, opt_path: str | None, model_path: str | None, assignments: Sequence[str], scoring: bool
+) -> dict[str, Any]:
+    from kairkit.bridge import infer_options, training_meta
+    from kairkit.run.trained import trained_options
+
+    declare = partial(declarations, scoring)
+    return trained_options(layers, opt_path, model_path, assignments, declare, infer_options, training_meta)
+
+
 def start(args: argparse.Namespace) -> int:
     layers = Layers()
     if args.opt:
@@ -75,14 +94,12 @@ def start(args: argparse.Namespace) -> int:
     if args.input and args.json:
         raise InputError("--json holds scores, and files given by --input have no targets to be scored against.")
     flags = [f"test.tile={args.tile}"] * (args.tile is not None) + ["test.x8=true"] * args.x8
-
-    from kairkit.bridge import infer_options, load_Model, training_meta
-    from kairkit.run.trained import trained_options
-
-    declare = partial(declarations, args.input is None)
-    opt = trained_options(layers, args.opt, args.model_path, [*args.set, *flags], declare, infer_options, training_meta)
+    opt = checked_options(layers, args.opt, args.model_path, [*args.set, *flags], scoring=args.input is None)
     if args.input is None:
         return score(opt, args.output, args.json)
+
+    from kairkit.bridge import load_Model
+
     if failed := load_Model(opt).predict(Request(args.input, args.output, args.query)):
         raise InputError(f"{failed} of the files in {args.input} failed, as told above. The others are done.")
     return 0

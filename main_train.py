@@ -15,9 +15,11 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from kairkit.config.layers import Layers
 from kairkit.config.options import dict_to_nonedict, read_layers, resolve
 from kairkit.config.registry import Declaration
-from kairkit.core.errors import InputError
+from kairkit.core.errors import InputError, some
+from kairkit.core.memory import keep_freed_memory
 from kairkit.run.cli import boolean, exit_status, parser_with_options
 
 if TYPE_CHECKING:
@@ -29,12 +31,10 @@ logger = logging.getLogger("train")
 
 def train(opt: dict[str, Any]) -> int:
     """The one loop for every task. Every rank runs it, and it returns the exit status."""
-    from kairkit.core.memory import keep_freed_memory
     from kairkit.run.folder import Run
     from kairkit.run.progress import Progress
     from kairkit.run.validation import Validation
 
-    keep_freed_memory()
     with Run(opt) as run:
         model, loader, test_loaders = build(opt, run.seed)
         run.start(model)
@@ -71,6 +71,8 @@ def train(opt: dict[str, Any]) -> int:
             logger.info(f"Finished early at step {step:,}: no new best in {run.options.early_stop} validations.")
         elif step == first:
             logger.info(f"This run is already finished, at step {step:,}. Raise train.total_iter to continue it.")
+            if run.changed_keys:
+                logger.warning(f"Nothing was trained with the new {some(run.changed_keys)}. For that, change `task`.")
         else:
             logger.info(f"Finished at step {step:,}. The weights are in {run.models}.")
         return status
@@ -126,6 +128,13 @@ def declarations(opt: Mapping[str, Any]) -> Iterator[Declaration]:
     yield from dataset_declarations({"train": None, **opt["datasets"]})
 
 
+def checked_options(layers: Layers, opt_path: str) -> dict[str, Any]:
+    opt = dict_to_nonedict(resolve(layers, opt_path, True, declarations))
+    if len(layers.files) > 1:
+        logger.info(f"Options from {', then '.join(map(str, layers.files))}.")
+    return opt
+
+
 def start(args: argparse.Namespace) -> int:
     if args.check:
         sys.dont_write_bytecode = True
@@ -133,14 +142,13 @@ def start(args: argparse.Namespace) -> int:
     layers = read_layers(args.opt, args.set)
     if args.dist is not None:
         layers.add({"dist": args.dist}, "--dist")
-    opt = dict_to_nonedict(resolve(layers, args.opt, True, declarations))
-    if len(layers.files) > 1:
-        logger.info(f"Options from {', then '.join(map(str, layers.files))}.")
+    opt = checked_options(layers, args.opt)
     if args.check:
         return check(opt)
 
     from kairkit.run.launch import launch
 
+    keep_freed_memory()  # for the life of the process, so not for a program that only calls `train`
     return launch(opt, args.launcher, partial(train, opt), restart=partial(exit_status, partial(start, args)))
 
 

@@ -1,20 +1,56 @@
-"""Train image models from a JSON file. Importing this also makes our `models`, `data` and `utils` importable."""
+"""Train image models from a JSON file, and use them: see `train`, `load`, `test` and `export`.
+
+Importing this also makes our `models`, `data` and `utils` importable, behind any of the program's own.
+"""
 
 import importlib
+from typing import TYPE_CHECKING, Any
 
 from kairkit.core import names
-from kairkit.core.names import ROOT as ROOT
+from kairkit.core.errors import InputError, RunError
+from kairkit.core.names import ROOT
+
+if TYPE_CHECKING:
+    from kairkit.api.calls import export, load, test, train
+    from kairkit.api.model import Model
+    from kairkit.api.results import Scores, TrainResult
+    from kairkit.bridge import ModelBase
+    from kairkit.inference.answers import Box, Label
+
+__version__ = "0.2.0"
+__all__ = [
+    "ROOT",
+    "Box",
+    "InputError",
+    "Label",
+    "Model",
+    "ModelBase",
+    "RunError",
+    "Scores",
+    "TrainResult",
+    "export",
+    "load",
+    "test",
+    "train",
+]
+
+# Imported when first asked for: every module of ours passes through here, and some must not wait for torch.
+_HOMES = {
+    **dict.fromkeys(("export", "load", "test", "train"), "api.calls"),
+    **dict.fromkeys(("Scores", "TrainResult"), "api.results"),
+    **dict.fromkeys(("Box", "Label"), "inference.answers"),
+    "Model": "api.model",
+    "ModelBase": "bridge",
+}
 
 names.install()
 
+if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
 
-def train() -> int:
-    return importlib.import_module("kairkit.main_train").main()
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'kairkit' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"kairkit.{_HOMES[name]}"), name)
 
-
-def test() -> int:
-    return importlib.import_module("kairkit.main_test").main()
-
-
-def export() -> int:
-    return importlib.import_module("kairkit.main_export").main()
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES})

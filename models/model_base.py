@@ -6,7 +6,7 @@ import os
 import warnings
 from abc import ABC
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
@@ -21,6 +21,7 @@ from kairkit.engine import discovery
 from kairkit.engine.state import TaskState
 from kairkit.engine.stepper import ParallelOptions, StepOptions, Stepper
 from kairkit.engine.wrapper import Wrapper, bare, map_tensors
+from kairkit.inference.pictures import in_memory
 from kairkit.inference.request import Request
 from kairkit.metrics import protocol
 from kairkit.nn import summary
@@ -212,6 +213,10 @@ class ModelBase(ABC):
     def predict(self, request: Request) -> int:
         """Run on the user's own files, for `main_test.py --input`. Returns the number of files that failed."""
         return photos.restore_photos(self, request)
+
+    def in_memory_predictor(self) -> Callable[..., Any]:
+        """What `predict` does for one file, as a function of an image that a program holds. For `kairkit.load`."""
+        return in_memory(*photos.restorer(self))
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

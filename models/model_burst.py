@@ -1,7 +1,7 @@
 """Burst denoising: G makes one image of several noisy shots, and can learn that from noisy shots alone."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from statistics import fmean
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ from kairkit.config.schema import Block, Options
 from kairkit.core.errors import InputError
 from kairkit.inference.request import Request
 from kairkit.inference.tiling import run_network
+from kairkit.media import held
 from kairkit.metrics.protocol import TestOptions, score_visuals
 from kairkit.metrics.select import image_scores
 from kairkit.nn.frozen import freeze
@@ -24,7 +25,7 @@ from kairkit.weights.newest import encoder_file
 
 from .loss_contrastive import nt_xent, require_whole_batch
 from .model_base import ModelBase
-from .parts.bursts import restore_bursts
+from .parts.bursts import restore_bursts, restore_held_burst
 from .select_network import define_G, network_declarations
 
 logger = logging.getLogger("train")
@@ -156,3 +157,6 @@ class ModelBurst(ModelBase):
         if request.output is None:
             raise InputError("--input needs --output, the folder for the results.")
         return restore_bursts(self.denoise, request.input, request.output)
+
+    def in_memory_predictor(self) -> Callable[..., Any]:
+        return held.batched(lambda burst: restore_held_burst(self.denoise, burst), axes=5)

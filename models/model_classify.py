@@ -1,19 +1,22 @@
 """Image classification: G maps an image L to a logit for each class. With a frozen backbone, linear evaluation."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from kairkit.core.errors import InputError
+from kairkit.inference.answers import Label
 from kairkit.inference.request import Request
-from kairkit.media.preparation import preparation_of
+from kairkit.media import held
+from kairkit.media.preparation import preparation_of, prepare
 
 from .backbones.quantization import is_calibrated
 from .model_labelling import ModelLabelling
 from .network_classifier import load_classifier
-from .parts.predictions import label_images
+from .parts.predictions import label_images, label_of
 from .select_network import CLASSIFIERS, define_G
 
 logger = logging.getLogger("train")
@@ -45,6 +48,13 @@ class ModelClassify(ModelLabelling):
     def predict(self, request: Request) -> int:
         with self.evaluating():
             return label_images(lambda L: self.netG(L.to(self.device)), request, self.classes, self.preparation)
+
+    def in_memory_predictor(self) -> Callable[..., Any]:
+        def label(image: Any) -> Label:
+            L = prepare(held.to_picture(image).rgb, self.preparation)
+            return label_of(self.netG(L[None].to(self.device))[0], self.classes)
+
+        return held.batched(label)
 
     def example_input(self) -> tuple[Tensor, ...]:
         size = self.preparation["image_size"]

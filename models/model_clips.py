@@ -1,11 +1,13 @@
 """Clip classification: one action for a short video, from the frozen features of some of its frames."""
 
 import logging
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -15,14 +17,17 @@ from kairkit.config.schema import Block, Options
 from kairkit.core.errors import InputError
 from kairkit.core.files import atomic_write, require_replaceable
 from kairkit.core.folders import suffix_of
+from kairkit.inference.answers import Label
 from kairkit.inference.request import Request
+from kairkit.media import held
+from kairkit.media.arrays import to_uint8
 from kairkit.media.clips import FOLDER, NAME, ClipFinder, SamplingOptions, list_clips
 from kairkit.media.csv_files import read_csv
 from kairkit.media.video import choose_frames
 
 from .model_labelling import ModelLabelling
 from .parts.clip_features import ClipFeatures
-from .parts.predictions import label_files
+from .parts.predictions import label_files, label_of
 from .select_network import define_G, network_declarations
 
 HEADS = Registry(
@@ -87,8 +92,7 @@ class ModelClips(ModelLabelling):
         features_of, numbers = self.clip_features(), []
 
         def read(clip: str) -> Tensor:
-            features = features_of(clip, self.sampling.frame_step)
-            return torch.from_numpy(features[choose_frames(len(features), self.sampling.segments)])
+            return self._chosen(features_of(clip, self.sampling.frame_step))
 
         def classify(features: list[Tensor]) -> Tensor:
             logits = self.classify(features)
@@ -104,6 +108,22 @@ class ModelClips(ModelLabelling):
             with atomic_write(numbers_file) as file:
                 file.write("".join(f"{number}\n" for number in numbers).encode())
         return failed
+
+    def in_memory_predictor(self) -> Callable[..., Any]:
+        features_of, step = self.clip_features(), self.sampling.frame_step
+
+        def label(clip: Any) -> Label:
+            if isinstance(clip, str | os.PathLike):
+                features = features_of(os.path.expanduser(clip), step)
+            else:
+                frames = held.frames_of(clip)[::step]
+                features = features_of.of_frames(to_uint8(held.to_picture(frame).rgb) for frame in frames)
+            return label_of(self.classify([self._chosen(features)])[0], self.classes)
+
+        return held.batched(label, axes=5)
+
+    def _chosen(self, features: np.ndarray) -> Tensor:
+        return torch.from_numpy(features[choose_frames(len(features), self.sampling.segments)])
 
 
 def _numbers_file(output: str | None) -> Path:

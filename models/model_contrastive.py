@@ -1,6 +1,6 @@
 """What MoCo and SimCLR share: G is an encoder that trains on views of unlabelled images, judged by its features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,8 @@ from kairkit.config.registry import Registry
 from kairkit.config.schema import Block, Options
 from kairkit.core.errors import InputError
 from kairkit.inference.request import Request
-from kairkit.media.preparation import preparation_of
+from kairkit.media import held
+from kairkit.media.preparation import preparation_of, prepare
 from kairkit.metrics.neighbours import knn_accuracy
 
 from .model_base import ModelBase
@@ -73,6 +74,15 @@ class ModelContrastive(ModelBase):
 
     def predict(self, request: Request) -> int:
         return write_features(self.encode, request, self._preparation())
+
+    def in_memory_predictor(self) -> Callable[..., Any]:
+        preparation = self._preparation()
+
+        def features(image: Any) -> Any:
+            vector = self.encode(prepare(held.to_picture(image).rgb, preparation)[None])[0]
+            return vector.to(image.device) if isinstance(image, Tensor) else vector.cpu().numpy()
+
+        return held.batched(features)
 
     def example_input(self) -> tuple[Tensor, ...]:
         size = self._preparation()["image_size"]

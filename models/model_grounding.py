@@ -1,11 +1,12 @@
 """Phrase grounding: G finds the one box in an image that a phrase means."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -13,8 +14,10 @@ from torch import Tensor
 from kairkit.config.registry import Registry
 from kairkit.config.schema import Block, Options
 from kairkit.core.errors import InputError, RunError, some
+from kairkit.inference.answers import Box
 from kairkit.inference.outputs import noting_failure, plan_results, write_result
 from kairkit.inference.request import Request
+from kairkit.media import held
 from kairkit.media.arrays import tensor2uint, uint2tensor3
 from kairkit.media.drawing import draw_boxes, stretch
 from kairkit.media.imageio import Picture, read_image
@@ -137,22 +140,31 @@ class ModelGrounding(ModelBase):
         ).items():
             with noting_failure(path, failed):
                 image = read_image(path)
-                height, width, _ = image.shape
-                seen = uint2tensor3(stretch(image, self.opt["meta"]["resize_img"]))
-                self.feed_data({"image": seen[None], "query": [query], "size": torch.tensor([[height, width]])})
-                self.test()
-                if not self.batch["predicted"].isfinite().all():
-                    raise RunError("The model gave NaN or infinite values. Check its weights.")
-                corners = zip(self.batch["predicted"][0].tolist(), (width, height, width, height))
-                box = [round(min(max(value, 0.0), float(side)), 1) for value, side in corners]
-                write_result(target, Picture(draw_boxes(image, (height, width), query, {"predicted": box})))
-                print(f"{path}: x1, y1, x2, y2 = {box}, score {float(self.batch['confidence']):.3f}, drawn in {target}")
+                *box, score = self._find(image, query)
+                write_result(target, Picture(draw_boxes(image, image.shape[:2], query, {"predicted": box})))
+                print(f"{path}: x1, y1, x2, y2 = {box}, score {score:.3f}, drawn in {target}")
         return len(failed)
 
+    def in_memory_predictor(self) -> Callable[..., Any]:
+        def find(image: Any, query: str | None = None) -> Box:
+            return self._find(held.to_picture(image).rgb, self._checked_query(query))
+
+        return held.batched(find)
+
+    def _find(self, image: np.ndarray, query: str) -> Box:
+        height, width, _ = image.shape
+        seen = uint2tensor3(stretch(image, self.opt["meta"]["resize_img"]))
+        self.feed_data({"image": seen[None], "query": [query], "size": torch.tensor([[height, width]])})
+        self.test()
+        if not self.batch["predicted"].isfinite().all():
+            raise RunError("The model gave NaN or infinite values. Check its weights.")
+        corners = zip(self.batch["predicted"][0].tolist(), (width, height, width, height))
+        x1, y1, x2, y2 = (round(min(max(value, 0.0), float(side)), 1) for value, side in corners)
+        return Box(x1, y1, x2, y2, float(self.batch["confidence"]))
+
     def _checked_query(self, query: str | None) -> str:
-        words = split_words(query or "")
-        if query is None or not words:
-            raise InputError('--input needs the phrase to look for, such as --query "the left dog".')
+        if not isinstance(query, str) or not (words := split_words(query)):
+            raise InputError('Grounding needs the phrase to look for, such as --query "the left dog".')
         unknown = self.vocabulary.unknown(words)
         if unknown == words:
             raise InputError(

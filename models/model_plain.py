@@ -9,6 +9,7 @@ from torch import Tensor
 
 from kairkit.config.schema import Block, Options
 from kairkit.core.errors import InputError
+from kairkit.inference.pictures import Restore, in_memory
 from kairkit.inference.request import Request
 from kairkit.inference.tiling import run_network
 from kairkit.metrics.protocol import TestOptions, require_same_shape
@@ -124,6 +125,12 @@ class ModelPlain(ModelBase):
         return OrderedDict((name, getattr(self, name).detach().float().cpu()) for name in names)
 
     def predict(self, request: Request) -> int:
+        return photos.restore_photos(self, request, self._for_photos())
+
+    def in_memory_predictor(self) -> Callable[..., Any]:
+        return in_memory(*photos.restorer(self, self._for_photos()))
+
+    def _for_photos(self) -> Restore:
         to_batch = self.photo_batches()
 
         def restore(photo: Tensor) -> Tensor:
@@ -131,7 +138,7 @@ class ModelPlain(ModelBase):
             self.test()
             return self.E
 
-        return photos.restore_photos(self, request, restore)
+        return restore
 
     def photo_batches(self) -> Callable[[Tensor], dict[str, Tensor]]:
         """A function from a photo, 1 x C x h x w, to the batch that a dataset would give."""

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -41,6 +43,17 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """A folder outside the checkout, into which its wheel is installed."""
+    site = tmp_path_factory.mktemp("site")
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", site]
+    subprocess.run(build, cwd=Path(__file__).parents[1], check=True)
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "--target", site / "lib"]
+    subprocess.run([*install, *site.glob("*.whl")], check=True)
+    return site / "lib"
 
 
 @pytest.fixture

@@ -14,7 +14,8 @@ from kairkit.core.errors import InputError
 class Layers:
     """Merged options that remember where each key was written. Mappings merge key by key; all else replaces."""
 
-    def __init__(self) -> None:
+    def __init__(self, assignments_from: str = "--set") -> None:
+        self.assignments_from = assignments_from
         self.values: dict[str, Any] = {}
         self.origins: dict[KeyPath, str] = {}
         self.files: list[Path] = []
@@ -35,29 +36,35 @@ class Layers:
             for default in reversed(list(_defaults_above(resolved))):
                 if default not in chain:
                     self.add_file(default, chain, _inherit=False)
-        extended = values.pop("extends", None) or []
-        for name in extended if isinstance(extended, list) else [extended]:
-            parent = resolved.parent / Path(str(name)).expanduser()
-            if not parent.is_file():
-                raise InputError(f"{path}, line {lines['extends',]}: extends: there is no file {parent}.")
-            self.add_file(parent, chain)
+        self.add_extended(values, resolved.parent, f"{path}, line {lines.get(('extends',))}", chain)
         values.pop("$schema", None)
         self.files.append(resolved)
         self.add(values, str(path), resolved.parent, lines)
+
+    def add_extended(self, values: dict[str, Any], folder: Path, source: str, _chain: tuple[Path, ...] = ()) -> None:
+        """Take the key `extends` out of `values`, and merge the files that it names."""
+        extended = values.pop("extends", None) or []
+        for name in extended if isinstance(extended, list) else [extended]:
+            parent = folder / Path(str(name)).expanduser()
+            if not parent.is_file():
+                raise InputError(f"{source}: extends: there is no file {parent}.")
+            self.add_file(parent, _chain)
 
     def add_assignment(self, assignment: str) -> None:
         """Merge one `a.b=VALUE`, where VALUE is JSON, or else text."""
         name, equals, text = assignment.partition("=")
         keys = name.strip().split(".")
         if not equals or not all(keys) or len(keys) + text.count("{") > MAX_DEPTH:
-            raise InputError(f"--set {assignment}: write it as section.key=VALUE, such as train.total_iter=1000.")
+            raise InputError(
+                f"{self.assignments_from} {assignment}: write it as section.key=VALUE, such as train.total_iter=1000."
+            )
         try:
             value = json.loads(text)
         except (ValueError, RecursionError):
             value = text
         for key in reversed(keys):
             value = {key: value}
-        self.add(value, "--set")
+        self.add(value, self.assignments_from)
 
     def add(
         self, values: Mapping[str, Any], source: str, folder: Path = Path(), lines: Mapping[KeyPath, int] | None = None
@@ -67,7 +74,7 @@ class Layers:
         def merge(target: dict[str, Any], layer: Mapping[str, Any], above: KeyPath) -> None:
             for key, value in layer.items():
                 path = (*above, key)
-                if source != "--set" or path not in self.origins or not isinstance(value, Mapping):
+                if source != self.assignments_from or path not in self.origins or not isinstance(value, Mapping):
                     self.origins[path] = f"{source}, line {lines[path]}" if lines and path in lines else source
                 if isinstance(value, Mapping):
                     if not isinstance(target.get(key), dict):

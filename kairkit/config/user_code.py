@@ -6,6 +6,9 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,13 +17,63 @@ from kairkit.core.errors import InputError, UnknownName, did_you_mean
 
 _USER_PACKAGE = "kairkit_user_"
 
+_held: dict[str, Any] = {}  # by reference: the classes and functions that a program handed over themselves
+
 
 def is_reference(name: str) -> bool:
     """Whether `name` points at the user's own code."""
     return ":" in name
 
 
+def reference_to(code: Any) -> str:
+    """A name for a class or a function that need not be importable, such as one from a notebook's cell."""
+    names = (f"{code.__module__}:{code.__name__}{f'_{number}' if number > 1 else ''}" for number in count(1))
+    return next(name for name in names if _held.setdefault(name, code) is code)
+
+
+@contextmanager
+def user_code_forgotten() -> Iterator[None]:
+    """Forget the files that the block loads, so that the next one reads them anew, as a new process would."""
+    modules, held = set(sys.modules), set(_held)
+    try:
+        yield
+    finally:
+        for name in _held.keys() - held:
+            del _held[name]
+        for name in sys.modules.keys() - modules:
+            if name.startswith(_USER_PACKAGE) and "." in name:  # the package stays, for a loaded task's late imports
+                package, _, member = name.rpartition(".")
+                del sys.modules[name]
+                getattr(sys.modules.get(package), "__dict__", {}).pop(member, None)
+
+
+def code_in_memory(options: Any) -> Iterator[Any]:
+    """The classes and functions among `options` that were handed over themselves, or are the main program's."""
+    if isinstance(options, dict | list):
+        for value in options.values() if isinstance(options, dict) else options:
+            yield from code_in_memory(value)
+    elif isinstance(options, str) and (options in _held or options.startswith("__main__:")):
+        yield load_reference(options)
+
+
+def require_importable(code: Any, processes: str, remedy: str) -> None:
+    """A process that is spawned, and not forked, must import a class or a function by its name."""
+    module = sys.modules.get(code.__module__)
+    if code.__module__ == "__main__" and not os.path.isfile(getattr(module, "__file__", None) or ""):
+        place = "in a notebook or at the prompt"
+    elif "<" in code.__qualname__ or not hasattr(module, code.__qualname__.partition(".")[0]):
+        place = "inside a function, or outside any module"
+    else:
+        return
+    raise InputError(
+        f"{code.__name__} is defined {place}, where {processes} cannot import it. "
+        f'Put it in a file and name it as "file.py:{code.__name__}", or {remedy}.'
+    )
+
+
 def load_reference(reference: str) -> Any:
+    if reference in _held:
+        return _held[reference]
     source, _, attribute = reference.rpartition(":")
     module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     if not hasattr(module, attribute):

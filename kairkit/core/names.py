@@ -4,7 +4,6 @@ Ours are really `kairkit.models` and so on. A short name is another name for the
 """
 
 import importlib
-import importlib.util
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -62,19 +61,17 @@ def claimed() -> Iterator[None]:
 
 class _Finder(MetaPathFinder):
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        top, _, rest = name.partition(".")
-        if top == "kairkit" and rest in (*FOLDERS, *SCRIPTS):
-            return PathFinder.find_spec(name, [str(ROOT)])
-        if top == "kairkit" and rest in MOVED:
-            return PathFinder.find_spec(name, path) or _alias(name, *MOVED[rest])
-        if top not in (*FOLDERS, *SCRIPTS):
+        short = name.removeprefix("kairkit.")
+        if short.partition(".")[0] not in (*FOLDERS, *SCRIPTS):
             return None
-        return self._member(name, path) if rest else self._top(name)
+        if name != short:  # `from utils import x` asks by the package's real name, also for an x of the program's
+            return _ours(short) or (self._lent(short) and _alias(name, short))
+        return self._member(name, path) if "." in name else self._top(name)
 
     def _top(self, name: str) -> ModuleSpec:
-        theirs = None if _CLAIM in sys.path else self._programs_own(name)
+        theirs = self._programs_own(name)
         if theirs is None or _is_kairs(theirs):
-            return _alias(name, name)
+            return _alias(name, f"kairkit.{name}")
         if name in FOLDERS and theirs.submodule_search_locations is None:
             theirs.submodule_search_locations = []
         return theirs
@@ -82,20 +79,35 @@ class _Finder(MetaPathFinder):
     def _member(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         """Whoever has the package is asked first, and the other for a member that it lacks."""
         parent = name.rpartition(".")[0]
-        we_have_it = sys.modules[parent].__name__ == f"kairkit.{parent}"
-        if not we_have_it and (parent not in FOLDERS or PathFinder.find_spec(name, path)):
+        if not _is_ours(parent) and (parent not in FOLDERS or PathFinder.find_spec(name, path)):
             return None
-        if importlib.util.find_spec(f"kairkit.{name}"):
-            return _alias(name, name)
-        theirs = self._programs_own(parent) if we_have_it and parent in FOLDERS else None
-        return PathFinder.find_spec(name, list(theirs.submodule_search_locations or ())) if theirs else None
+        importlib.import_module(f"kairkit.{parent}")  # a member without an `__init__` needs its parent to be found
+        return _alias(name, f"kairkit.{name}") if _ours(name) else self._lent(name)
+
+    def _lent(self, name: str) -> ModuleSpec | None:
+        """A member of a folder of the program's that has given way to ours."""
+        parent = name.rpartition(".")[0]
+        theirs = self._programs_own(parent) if parent in FOLDERS and _is_ours(parent) else None
+        return theirs and PathFinder.find_spec(name, list(theirs.submodule_search_locations or ()))
 
     def _programs_own(self, name: str) -> ModuleSpec | None:
         """What Python would find if we were not here."""
+        if _CLAIM in sys.path:
+            return None
         elsewhere = [entry for entry in sys.path if os.path.realpath(entry) != str(ROOT)]
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         specs = (finder.find_spec(name, elsewhere if finder is PathFinder else None) for finder in others)
         return next(filter(None, specs), None)
+
+
+def _ours(short: str) -> ModuleSpec | None:
+    name = f"kairkit.{short}"
+    spec = PathFinder.find_spec(name, [str(ROOT.joinpath(*short.split(".")[:-1]))])
+    return spec or (_alias(name, *(f"kairkit.{part}" for part in MOVED[short])) if short in MOVED else None)
+
+
+def _is_ours(package: str) -> bool:
+    return getattr(sys.modules.get(package), "__name__", None) == f"kairkit.{package}"
 
 
 def _is_kairs(spec: ModuleSpec) -> bool:
@@ -104,7 +116,7 @@ def _is_kairs(spec: ModuleSpec) -> bool:
 
 
 def _alias(name: str, *parts: str) -> ModuleSpec:
-    return ModuleSpec(name, _Alias([f"kairkit.{part}" for part in parts]))
+    return ModuleSpec(name, _Alias(parts))
 
 
 class _Alias(Loader):

@@ -6,9 +6,13 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+
+
+_OWED: ContextVar[list[int] | None] = ContextVar("signals owed to the calling program", default=None)
 
 
 class StopRequest:
@@ -18,10 +22,12 @@ class StopRequest:
         self.status = 0
         self._on_signal = on_signal
         self._interrupted = False
+        self._owed = _OWED.get()
 
     def __enter__(self) -> "StopRequest":
         is_main_thread = threading.current_thread() is threading.main_thread()
-        self._before = {number: signal.signal(number, self._handle) for number in STOP_SIGNALS if is_main_thread}
+        ours = [number for number in STOP_SIGNALS if is_main_thread and signal.getsignal(number) is not None]
+        self._before = {number: signal.signal(number, self._handle) for number in ours}  # None could not be put back
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -30,12 +36,29 @@ class StopRequest:
 
     def _handle(self, number: int, _: FrameType | None) -> None:
         if number == signal.SIGINT:
+            if self._interrupted and self._owed is not None:
+                raise KeyboardInterrupt
             if self._interrupted:
                 os._exit(130)
             self._interrupted = True
             os.write(2, b"\nFinishing this step and saving. Press Ctrl-C again to stop at once.\n")
+        if self._owed is not None:
+            self._owed.append(number)
         self.status = self.status or (130 if number == signal.SIGINT else 143)
         self._on_signal()
+
+
+@contextmanager
+def signals_passed_on() -> Iterator[None]:
+    """For work in someone else's process: a stop signal goes to its own handler once the work has stopped."""
+    owed: list[int] = []
+    token = _OWED.set(owed)
+    try:
+        yield
+    finally:
+        _OWED.reset(token)
+    for number in dict.fromkeys(owed):
+        signal.raise_signal(number)
 
 
 @contextmanager

@@ -57,12 +57,14 @@ class Export:
         kind: The format.
         test: The test set's batches, if there is one.
         calibration: Batches to calibrate on.
+        say: Takes each line of the findings.
     """
 
     task: ExportedTask
     kind: str
     test: Batches | None = None
     calibration: Batches | None = None
+    say: Callable[[str], object] = print
 
     def __post_init__(self) -> None:
         self.options = ExportOptions.read(self.task.opt.get("export"), where="export")
@@ -84,12 +86,12 @@ class Export:
                 raise type(error)(message) from error
             with open(draft, "rb") as made, atomic_write(output) as file:
                 shutil.copyfileobj(made, file)
-        print(f"Wrote {output} ({_megabytes(output)}).")
+        self.say(f"Wrote {output} ({_megabytes(output)}).")
 
     def fused(self, draft: Path) -> None:
         folded = copy.deepcopy(self.network)
         if count := fold_batchnorm(folded):
-            print(f"Folded {count} BatchNorm layers.")
+            self.say(f"Folded {count} BatchNorm layers.")
         else:
             logger.warning("There is no BatchNorm left that can be folded, so the weights stay as they are.")
         wrapper = _KEPT_WRAPPER if self.source.wrapper == _KEPT_WRAPPER else None
@@ -104,7 +106,7 @@ class Export:
         ours, theirs = self.network.state_dict(), self._network_of(self._load(draft)).state_dict()
         if not all(torch.equal(ours[key], theirs[key]) for key in ours):
             raise RunError("its tensors came back changed")
-        print("Difference from the source: 0 in every tensor. There is no input on which to compare outputs.")
+        self.say("Difference from the source: 0 in every tensor. There is no input on which to compare outputs.")
 
     def onnx(self, draft: Path) -> None:
         export_onnx.require_exportable(self.network)
@@ -125,15 +127,15 @@ class Export:
         calls = self._samples(self.test or self.calibration, 8)
         pairs = [(call.outputs(quantised.netG)[0], call.outputs(self.network)[0]) for call in calls]
         tolerance = _INT8_TOLERANCE_FOR_PICTURES if self._pictures else _INT8_TOLERANCE
-        _judge("Difference", *noise_and_spread(pairs), "RMS", self.options.tolerance or tolerance)
-        print(f"Size: {_megabytes(exact)} as float ONNX, {_megabytes(draft)} as int8.")
+        self.say(_judge("Difference", *noise_and_spread(pairs), "RMS", self.options.tolerance or tolerance))
+        self.say(f"Size: {_megabytes(exact)} as float ONNX, {_megabytes(draft)} as int8.")
         self._print_speed(exact, draft, calls[0])
         self._print_cost(quantised)
 
     def _print_speed(self, exact: Path, quantised: Path, call: Call) -> None:
         slow, fast = 1000 * export_int8.cpu_seconds([exact, quantised], call, self.options.timing_rounds)
         least, gain, most = np.percentile(slow / fast, (0, 50, 100))
-        print(
+        self.say(
             f"Speed on one thread at {shape_of(call)}: {np.median(slow):.1f} ms as float ONNX, {np.median(fast):.1f} "
             f"ms as int8, {gain:.2f} times as fast ({least:.2f} to {most:.2f} over {len(slow)} rounds)."
         )
@@ -147,7 +149,7 @@ class Export:
         before, after = (evaluate(task, self.test())["G"].mean for task in (self.task, quantised))
         for name in list(before)[:2]:
             figures = (format_score(name, value) for value in (before[name], after[name], before[name] - after[name]))
-            print("Cost in {}: {} as float, {} as int8, {} less.".format(name, *figures))
+            self.say("Cost in {}: {} as float, {} as int8, {} less.".format(name, *figures))
 
     @cached_property
     def _call(self) -> Call | None:
@@ -198,8 +200,10 @@ class Export:
             pairs += zip(found, expected)
         difference = torch.stack([(ours.double() - theirs.double()).abs().max() for ours, theirs in pairs]).max()
         size = max(float(theirs.double().abs().max()) for _, theirs in pairs)
-        print(f"Checked at {', '.join(dict.fromkeys(shape_of(call) for call, _ in self._trials))}.")
-        _judge(title, float(difference), size, "at most", tolerance or self.options.tolerance or _FLOAT_TOLERANCE)
+        self.say(f"Checked at {', '.join(dict.fromkeys(shape_of(call) for call, _ in self._trials))}.")
+        self.say(
+            _judge(title, float(difference), size, "at most", tolerance or self.options.tolerance or _FLOAT_TOLERANCE)
+        )
 
     def _own_outputs(self, loaded: ExportedTask) -> list[tuple[Tensor, Tensor]]:
         """Each task's outputs on a call of its own making, for which it may have run G's backbone beforehand."""
@@ -236,12 +240,12 @@ def noise_and_spread(pairs: Sequence[tuple[Tensor, Tensor]]) -> tuple[float, flo
     return float((found - expected).square().mean().sqrt()), float(expected.std())
 
 
-def _judge(title: str, difference: float, size: float, how: str, tolerance: float) -> None:
+def _judge(title: str, difference: float, size: float, how: str, tolerance: float) -> str:
     relative = difference / size if size else math.inf if difference else 0.0
     text = f"{difference:.3g} {how}, or {relative:.2g} of the output's scale"
     if not relative <= tolerance:  # NaN fails too
         raise RunError(f"it differs from the source by {text}, where export.tolerance allows {tolerance:g}")
-    print(f"{title} from the source: {text} (tolerance {tolerance:g}).")
+    return f"{title} from the source: {text} (tolerance {tolerance:g})."
 
 
 def _megabytes(path: Path) -> str:

@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-import numpy as np
-
 from kairkit.core.errors import InputError
 from kairkit.core.files import atomic_write, is_replaceable, require_folder
 from kairkit.core.folders import IMAGE_SUFFIXES, list_images, suffix_of
@@ -86,8 +84,7 @@ def is_result(path: Path) -> bool:
 
 
 def write_result(path: Path, picture: Picture) -> None:
-    planes = picture.pixels if picture.alpha is None else np.dstack([picture.pixels, picture.alpha])
-    png = memoryview(encode_image(path, planes))
+    png = memoryview(encode_image(path, picture.planes))
     with atomic_write(path, durable=False) as file:
         file.write(png[:_PNG_HEADER_BYTES])
         file.write(_chunk(b"tEXt", _SOFTWARE))

@@ -7,10 +7,9 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from kairkit.core.errors import InputError
 from kairkit.core.files import StrPath
 from kairkit.inference.outputs import noting_failure, plan_results, write_result
-from kairkit.inference.pictures import Restore, restore_picture
+from kairkit.inference.pictures import Restore, require_photo_channels, restore_picture
 from kairkit.media.imageio import read_picture
 
 logger = logging.getLogger("train")
@@ -22,8 +21,7 @@ def restore_files(restore: Restore, source: StrPath, output: StrPath, *, channel
     `restore` maps 1 x `channels` x h x w in [0, 1] to an image of any size; None means that it takes grey and colour
     alike. A file that fails is logged and does not stop the others. Returns how many failed.
     """
-    if channels not in (None, 1, 3):
-        raise InputError(f"Photos are grey or RGB, so they cannot be given to a model that takes {channels} channels.")
+    require_photo_channels(channels)
     targets = plan_results(Path(source), Path(output))
     paths = list(targets)
     failed: list[Path] = []

@@ -10,6 +10,8 @@ from torch import nn
 
 from kairkit.core.errors import InputError, RunError
 from kairkit.engine.wrapper import bare
+from kairkit.media import held
+from kairkit.media.arrays import white_of
 from kairkit.media.imageio import Picture
 from kairkit.nn.limits import limits_of
 
@@ -27,7 +29,19 @@ def restore_picture(restore: Restore, picture: Picture, channels: int | None) ->
     alpha = picture.alpha
     if alpha is not None and alpha.shape[:2] != pixels.shape[:2]:
         alpha = cv2.resize(alpha, pixels.shape[1::-1], interpolation=cv2.INTER_CUBIC)[..., None]
+        alpha = alpha.clip(0, white_of(alpha.dtype))  # floats overshoot
     return Picture(pixels, alpha, picture.icc_profile if pixels.shape[2] == picture.pixels.shape[2] else None)
+
+
+def in_memory(restore: Restore, channels: int | None) -> Callable[[Any], Any]:
+    """`restore_picture` for an image that a program holds. It comes back in the same kind and type."""
+    require_photo_channels(channels)
+    return held.batched(lambda image: held.like(image, restore_picture(restore, held.to_picture(image), channels)))
+
+
+def require_photo_channels(channels: int | None) -> None:
+    if channels not in (None, 1, 3):
+        raise InputError(f"Photos are grey or RGB, so they cannot be given to a model that takes {channels} channels.")
 
 
 def _restore_pixels(restore: Restore, pixels: np.ndarray, channels: int | None) -> np.ndarray:
@@ -48,7 +62,7 @@ def _restore_pixels(restore: Restore, pixels: np.ndarray, channels: int | None) 
 
 
 def _run(restore: Restore, pixels: np.ndarray) -> torch.Tensor:
-    L = torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C")).div_(np.iinfo(pixels.dtype).max)
+    L = torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C")).div_(white_of(pixels.dtype))
     E = restore(L[None])
     if E.ndim != 4 or E.shape[1] not in (1, 3):
         raise InputError(f"The model's output has the shape {tuple(E.shape)}, which is no grey or RGB image.")
@@ -56,12 +70,14 @@ def _run(restore: Restore, pixels: np.ndarray) -> torch.Tensor:
 
 
 def _quantise(E: torch.Tensor, dtype: np.dtype) -> np.ndarray:
-    """C x h x w floats to h x w x C integers, some rows at a time: a float copy of a large photo is costly."""
+    """C x h x w floats to h x w x C of this type, some rows at a time: a float copy of a large photo is costly."""
     bands = []
     for band in E.split(_ROWS_AT_ONCE, dim=1):
         if not band.isfinite().all():
             raise RunError("The model gave NaN or infinite values. Check its weights, and try full precision.")
-        levels = band.float().clamp(0, 1).mul_(np.iinfo(dtype).max).round_()
+        levels = band.float().clamp(0, 1)
+        if dtype.kind != "f":
+            levels.mul_(white_of(dtype)).round_()
         bands.append(levels.permute(1, 2, 0).cpu().numpy().astype(dtype, order="C"))
     return np.concatenate(bands)
 

@@ -22,13 +22,20 @@ INVERSE_MODE = (0, 1, 2, 5, 4, 3, 6, 7)
 
 def imread_uint(path: StrPath, n_channels: int = 3) -> np.ndarray:
     """h x w x `n_channels` in uint8, to which a 16-bit file is scaled."""
-    image = read_image(path, n_channels)
-    return image if image.dtype == np.uint8 else single2uint(to_float(image))
+    return to_uint8(read_image(path, n_channels))
 
 
 def to_float(array: np.ndarray) -> np.ndarray:
-    """uint8 or uint16 to float32 in [0, 1]."""
-    return np.divide(array, np.iinfo(array.dtype).max, dtype=np.float32)
+    """uint8 or uint16 to float32 in [0, 1]. Floats are on that scale already."""
+    return np.divide(array, white_of(array.dtype), dtype=np.float32)
+
+
+def to_uint8(array: np.ndarray) -> np.ndarray:
+    return array if array.dtype == np.uint8 else single2uint(to_float(array))
+
+
+def white_of(dtype: np.dtype) -> int:
+    return 1 if dtype.kind == "f" else np.iinfo(dtype).max
 
 
 def single2uint(img: np.ndarray) -> np.ndarray:

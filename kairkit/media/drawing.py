@@ -7,15 +7,17 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from kairkit.media.arrays import to_uint8
+
 _COLOURS = {"true": (0, 255, 120), "predicted": (255, 130, 0)}
 _CAPTION_LINES = 2
 
 
 def stretch(image: np.ndarray, size: Sequence[int]) -> np.ndarray:
-    """An 8-bit image of this height and width, from one of 8 or 16 bits."""
+    """An 8-bit image of this height and width, from one of any type."""
     shrinking = size[0] <= image.shape[0] or size[1] <= image.shape[1]
     resized = cv2.resize(image, (size[1], size[0]), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
-    return resized if resized.dtype == np.uint8 else np.rint(resized / 257).astype(np.uint8)
+    return np.rint(resized / 257).astype(np.uint8) if resized.dtype == np.uint16 else to_uint8(resized)
 
 
 def draw_boxes(image: np.ndarray, size: Sequence[int], phrase: str, boxes: Mapping[str, Sequence[float]]) -> np.ndarray:

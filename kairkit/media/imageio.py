@@ -58,6 +58,14 @@ class Picture:
     """h x w x 1, of the same type as the pixels."""
     icc_profile: bytes | None = None
 
+    @property
+    def planes(self) -> np.ndarray:
+        return self.pixels if self.alpha is None else np.dstack([self.pixels, self.alpha])
+
+    @property
+    def rgb(self) -> np.ndarray:
+        return self.pixels if self.pixels.shape[2] == 3 else self.pixels.repeat(3, axis=2)
+
 
 def read_image(path: StrPath, n_channels: int | None = 3) -> np.ndarray:
     """The upright image without alpha, as 1 or 3 channels, or for None as grey or colour was stored."""
@@ -73,15 +81,47 @@ def read_image(path: StrPath, n_channels: int | None = 3) -> np.ndarray:
 def read_picture(path: StrPath) -> Picture:
     with _open(path) as (image, file):
         # Both decoders turn a TIFF upright by themselves.
-        transpose, row_step, column_step = _UPRIGHT[1 if image.format == "TIFF" else _orientation(image)]
+        turn = _UPRIGHT[1 if image.format == "TIFF" else _orientation(image)]
         if image.format != "MPO" and getattr(image, "is_animated", False):
             logger.warning(f"{path} holds several pages or frames. Only the first is read.")
         planes = np.atleast_3d(_decode(image, file))
-        icc_profile = image.info.get("icc_profile") if image.mode not in ("CMYK", "LAB") else None
-    planes = (planes.swapaxes(0, 1) if transpose else planes)[::row_step, ::column_step]
+        icc_profile = _profile(image)
+    return _upright_picture(planes, turn, icc_profile)
+
+
+def picture_of(image: Image.Image) -> Picture:
+    """An image that Pillow holds, as `read_picture` gives its file. 32-bit and floating-point modes keep their type."""
+    try:
+        _load(image)
+        planes = np.asarray(image) if image.mode.startswith(("I", "F")) else _planes_of(image)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read this PIL image of mode {image.mode}: {error}.") from error
+    return _upright_picture(np.atleast_3d(planes), _UPRIGHT[_orientation(image)], _profile(image))
+
+
+def split_alpha(planes: np.ndarray, icc_profile: bytes | None = None) -> Picture:
+    """From h x w x C, where a second or a fourth channel is alpha."""
     colours = 1 if planes.shape[2] < 3 else 3
     alpha = planes[..., colours:].copy() if planes.shape[2] > colours else None
     return Picture(np.require(planes[..., :colours], requirements=("C", "W")), alpha, icc_profile)
+
+
+def _load(image: Any) -> None:
+    """This turns a TIFF upright. Pillow garbles a turned one if it maps the file, which it does if it has the name."""
+    name, image.filename = getattr(image, "filename", ""), ""
+    try:
+        image.load()
+    finally:
+        image.filename = name
+
+
+def _upright_picture(planes: np.ndarray, turn: tuple[bool, int, int], icc_profile: bytes | None) -> Picture:
+    transpose, row_step, column_step = turn
+    return split_alpha((planes.swapaxes(0, 1) if transpose else planes)[::row_step, ::column_step], icc_profile)
+
+
+def _profile(image: Any) -> bytes | None:
+    return image.info.get("icc_profile") if image.mode not in ("CMYK", "LAB") else None
 
 
 def image_size(path: StrPath) -> tuple[int, int]:
@@ -183,6 +223,10 @@ def _decode(image: Any, file: BinaryIO) -> np.ndarray:
     plain = image.format == "JPEG" or (image.format == "PNG" and not {"transparency", "icc_profile"} & set(image.info))
     if plain and image.mode in ("L", "RGB"):
         return _decode_with_opencv(file)
+    return _planes_of(image)
+
+
+def _planes_of(image: Any) -> np.ndarray:
     grey = image.mode in _GREY_MODES
     mode = ("L" if grey else "RGB") + ("A" if image.has_transparency_data else "")
     planes = np.asarray(image if image.mode == mode else image.convert(mode))

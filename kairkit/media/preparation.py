@@ -10,6 +10,7 @@ from torch import Tensor
 
 from kairkit.config.schema import Options
 from kairkit.core.errors import InputError
+from kairkit.media.arrays import to_float
 
 
 class PreparationOptions(Options):
@@ -54,8 +55,8 @@ def centre_square(pixels: Tensor, preparation: Mapping[str, Any]) -> Tensor:
 
 
 def to_pixels(image: np.ndarray) -> Tensor:
-    """h x w x C to C x h x w for torchvision: 8 bits as they are, which is fastest, and 16 bits as floats."""
-    copy = image.copy() if image.dtype == np.uint8 else image.astype(np.float32) / np.iinfo(image.dtype).max
+    """h x w x C to C x h x w for torchvision: 8 bits as they are, which is fastest, and others as floats."""
+    copy = image.copy() if image.dtype == np.uint8 else to_float(image)
     return torch.from_numpy(copy).permute(2, 0, 1)
 
 

@@ -3,7 +3,6 @@
 import argparse
 import io
 import os
-import re
 import sys
 import time
 from collections.abc import Callable
@@ -11,28 +10,7 @@ from collections.abc import Callable
 from kairkit.core.errors import InputError, RunError
 from kairkit.core.memory import use_huge_pages
 from kairkit.core.names import claimed
-
-# Failures from deep inside torch, recognised by their text, and the option that mends each.
-_KNOWN_FAILURES = {
-    r"shared memory|/torch_\w+|Bus error|shm": (
-        "The data workers ran out of shared memory. Lower datasets.train.dataloader_num_workers (0 needs none), "
-        "or enlarge /dev/shm (docker run --shm-size)."
-    ),
-    r"DataLoader worker .*(killed|exited)": (
-        "A data worker died, most often for lack of memory. Lower datasets.train.dataloader_num_workers, "
-        "or set it to 0 to see the cause."
-    ),
-    r"out of memory|can't allocate memory|not enough memory|^MemoryError": (
-        "Out of memory. In training, raise train.accumulation_steps (the batch stays the same) or lower "
-        "datasets.train.dataloader_batch_size or H_size. In testing, set test.tile."
-    ),
-    r"Expected to have finished reduction": (
-        'Some parameters got no gradient. Freeze them, or set "find_unused_parameters": true.'
-    ),
-    r"Connection (closed|reset) by peer|Broken pipe.*gloo|gloo.*Broken pipe": (
-        "Another process of this run has ended. The same command resumes from the last checkpoint."
-    ),
-}
+from kairkit.run.failures import failures_explained
 
 
 def parser_with_options(description: str | None, *, required: bool) -> argparse.ArgumentParser:
@@ -65,18 +43,12 @@ def exit_status(command: Callable[[], int]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     rank = int(os.environ.get("RANK") or 0)
     try:
-        with claimed(), log_to_terminal(quiet=rank > 0):
+        with claimed(), log_to_terminal(quiet=rank > 0), failures_explained():
             return command()
     except KeyboardInterrupt:
         return 130
     except (InputError, RunError) as error:
         message, status = str(error), 2 if isinstance(error, InputError) else 1
-    except (RuntimeError, MemoryError, OSError) as error:
-        text = f"{'MemoryError' if isinstance(error, MemoryError) else ''} {error} {error.__cause__ or ''}".strip()
-        advice = next((advice for pattern, advice in _KNOWN_FAILURES.items() if re.search(pattern, text)), None)
-        if advice is None:
-            raise
-        message, status = f"{advice}\n({str(error).strip().rpartition(chr(10))[2][:300]})", 1
     if rank > 0:
         time.sleep(2)  # if rank 0 has the same fault, the launcher ends this process first and it is said once
     print(f"Error{f' on rank {rank}' if rank else ''}: {message}", file=sys.stderr)

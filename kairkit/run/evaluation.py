@@ -43,6 +43,11 @@ class Result:
         return {name: float(value) for name, value in self.summary.items() if isinstance(value, numbers.Real)}
 
     @property
+    def plain_items(self) -> list[Item]:
+        """Without what only the summary needs, such as features."""
+        return [{k: v for k, v in item.items() if isinstance(v, str | numbers.Real)} for item in self.items]
+
+    @property
     def tables(self) -> dict[str, Any]:
         return {name: value for name, value in self.summary.items() if isinstance(value, Mapping | list)}
 

@@ -22,7 +22,7 @@ from kairkit.run.checkpoints import Checkpoint, Checkpoints
 from kairkit.run.journal import Journal
 from kairkit.run.report.html import Report
 from kairkit.run.report.records import Records
-from kairkit.run.resume import compare_architectures, compare_options
+from kairkit.run.resume import changed_options, compare_architectures, compare_options
 from kairkit.run.task import Task
 
 _FILE_KEYS = ("pretrained", "init_from")
@@ -53,9 +53,9 @@ class Run:
             self.step = self._saved = self._checkpoint.step if self._checkpoint else 0
             self._written_options = json.loads(json.dumps(self.opt))  # before the run adds its own keys
             self._state = self._checkpoint.state() if self._checkpoint else None
-            self._settings_changed = self._state is not None and compare_options(
-                json.loads(self._state["options"]), self._written_options, str(self.folder)
-            )
+            then = json.loads(self._state["options"]) if self._state else self._written_options
+            self._settings_changed = compare_options(then, self._written_options, str(self.folder))
+            self.changed_keys = [key for key, _, _ in changed_options(then, self._written_options)]
             self.opt["rank"], self.opt["world_size"] = ranks.get_dist_info()
             self._point_at_checkpoint()
             self._stack = stack.pop_all()

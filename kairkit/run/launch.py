@@ -5,13 +5,14 @@ import multiprocessing
 import os
 import socket
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from kairkit.config.user_code import code_in_memory, require_importable
 from kairkit.core.devices import device_of_rank, usable_cores, usable_gpus
 from kairkit.core.errors import InputError, RunError
 from kairkit.core.ranks import export_slurm_variables, init_dist
@@ -38,7 +39,11 @@ def launch(opt: Mapping[str, Any], launcher: str, work: Callable[[], int], resta
     if launcher == "slurm" or (opt["dist"] and "SLURM_PROCID" in os.environ and os.getenv("SLURM_NTASKS", "1") != "1"):
         return _as_rank("slurm", opt, work)
     count = planned_processes(opt)
-    return work() if count == 1 else _start_ranks(count, restart)
+    if count == 1:
+        return work()
+    for code in code_in_memory(opt):
+        require_importable(code, "the processes of a distributed run", "train in one process")
+    return _start_ranks(count, restart)
 
 
 def _as_rank(launcher: str, opt: Mapping[str, Any], work: Callable[[], int]) -> int:
@@ -68,8 +73,7 @@ def _start_ranks(count: int, restart: Callable[[], int]) -> int:
             with suppress(OSError):
                 process.terminate()
 
-    logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
-    with StopRequest(pass_on) as stop:
+    with _silenced(logging.getLogger("torch.multiprocessing.spawn")), StopRequest(pass_on) as stop:
         try:
             while not ranks.join(grace_period=_GRACE_SECONDS):
                 pass
@@ -81,6 +85,16 @@ def _start_ranks(count: int, restart: Callable[[], int]) -> int:
                 raise RunError(f"Rank {ended.error_index} was killed by {ended.signal_name}.") from None
             return 2 if 2 in codes else ended.exit_code
     return 0
+
+
+@contextmanager
+def _silenced(chatty: logging.Logger) -> Iterator[None]:
+    level = chatty.level
+    chatty.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        chatty.setLevel(level)
 
 
 def _rank_main(rank: int, count: int, port: int, restart: Callable[[], int]) -> None:

@@ -18,9 +18,13 @@ _FIXED = re.compile(r"model|train\.\w+_optimizer_(type|wd_skip_norm_bias)")
 logger = logging.getLogger("train")
 
 
+def changed_options(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
+    return [change for change in differences(then, now) if not _DERIVED.fullmatch(change[0])]
+
+
 def compare_options(then: Mapping[str, Any], now: Mapping[str, Any], folder: str) -> bool:
     """List the changes and refuse those that cannot apply. Returns whether any may bear on the optimisers."""
-    changes = [change for change in differences(then, now) if not _DERIVED.fullmatch(change[0])]
+    changes = changed_options(then, now)
     _refuse([(key, old, new) for key, old, new in changes if _FIXED.fullmatch(key) and _differ(old, new)], folder)
     for key, old, new in changes:
         logger.info(f"Changed since the checkpoint: {_describe(key, old, new)}")

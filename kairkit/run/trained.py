@@ -40,7 +40,7 @@ def trained_options(
         layers.add_assignment(assignment)
     opt = dict_to_nonedict(resolve(layers, opt_path or str(model_path), False, declare))
 
-    path = model_path or _newest(opt)
+    path = model_path or newest_weights(opt)
     description = read_description(path, opt["train"]["G_param_key"] or "params")
     opt["meta"] = dict_to_nonedict(description.get("meta") or meta_of(opt))
     opt["path"] = type(opt)({key: value for key, value in opt["path"].items() if key != "pretrained_netE"})
@@ -84,7 +84,8 @@ def _names(value: Any, key: str = "") -> Iterator[str]:
         yield from map(str, value if isinstance(value, list) else [value])
 
 
-def _newest(opt: Mapping[str, Any]) -> str:
+def newest_weights(opt: Mapping[str, Any]) -> str:
+    """Of the run's newest whole step: E if it scored better at the last validation, else G."""
     folder = Path(opt["path"]["task"], "models")
     journal = Journal.read(folder)
     checkpoint, faults = Checkpoints(folder).newest_whole(journal)

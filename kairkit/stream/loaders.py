@@ -15,7 +15,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from kairkit.config.schema import Options
-from kairkit.config.user_code import mount_user_folder, user_folders
+from kairkit.config.user_code import mount_user_folder, require_importable, user_folders
 from kairkit.core.devices import usable_cores
 from kairkit.core.errors import InputError
 from kairkit.core.ranks import get_dist_info
@@ -63,6 +63,8 @@ class _Batches(Dataset):
     @contextmanager
     def load(self, numbers: Iterable[int], pin_memory: bool = False) -> Iterator[Iterator[Batch]]:
         workers = min(math.ceil(self.options.dataloader_num_workers / self.world_size), 4 * usable_cores())
+        if workers and self._start_method() != "fork":
+            require_importable(type(self.dataset), "spawned data workers", "set dataloader_num_workers to 0")
         others = set(multiprocessing.active_children())
         with stop_signals_held(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This process .* is multi-threaded")
@@ -86,6 +88,10 @@ class _Batches(Dataset):
             for worker in ours:  # they ignore the SIGTERM with which torch ends a stuck one
                 if worker.is_alive():
                     worker.kill()
+
+    def _start_method(self) -> str:
+        usual = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+        return self.options.dataloader_start_method or usual
 
     def __getstate__(self) -> tuple[list["_Mount"], dict[str, Any]]:
         return [_Mount(folder) for folder in user_folders()], vars(self)

@@ -2,7 +2,9 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,9 +14,10 @@ from kairkit.core.errors import InputError
 from kairkit.core.files import StrPath, require_folder, require_replaceable
 from kairkit.inference.outputs import is_result, noting_failure, write_result
 from kairkit.inference.pictures import Restore, restore_picture
+from kairkit.media import held
 from kairkit.media.arrays import to_float
 from kairkit.media.bursts import list_bursts, require_one_size
-from kairkit.media.imageio import read_image, read_picture
+from kairkit.media.imageio import Picture, read_picture
 
 logger = logging.getLogger("train")
 
@@ -43,7 +46,17 @@ def restore_bursts(restore: Restore, source: StrPath, output: StrPath) -> int:
 
 def _restore_burst(restore: Restore, paths: list[str], target: Path) -> None:
     require_replaceable(target, "a denoised burst", is_result)
-    frames = [read_image(path) for path in paths]
-    require_one_size(paths, (frame.shape[:2] for frame in frames))
-    burst = torch.from_numpy(np.stack([to_float(frame.transpose(2, 0, 1)) for frame in frames]))
-    write_result(target, restore_picture(lambda _: restore(burst[None]), read_picture(paths[0]), 3))
+    write_result(target, _merged(restore, [read_picture(path) for path in paths], paths))
+
+
+def restore_held_burst(restore: Restore, burst: Any) -> Any:
+    """One image, of the first frame's kind and type."""
+    frames = held.frames_of(burst)
+    names = [f"frame {index}" for index in range(len(frames))]
+    return held.like(frames[0], _merged(restore, [held.to_picture(frame) for frame in frames], names))
+
+
+def _merged(restore: Restore, frames: Sequence[Picture], names: Sequence[str]) -> Picture:
+    require_one_size(names, (frame.pixels.shape[:2] for frame in frames))
+    burst = torch.from_numpy(np.stack([to_float(frame.rgb.transpose(2, 0, 1)) for frame in frames]))
+    return restore_picture(lambda _: restore(burst[None]), frames[0], 3)

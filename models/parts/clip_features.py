@@ -2,7 +2,7 @@
 
 import hashlib
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
@@ -36,11 +36,15 @@ class ClipFeatures:
     def __call__(self, clip: str, frame_step: int, flip: bool = False) -> np.ndarray:
         """T x C, for every `frame_step`th frame. Read-only."""
         key = f"{self._key}|{flip}|{clip_key(clip, frame_step)}"
-        return cached_array(key, lambda: torch.cat(list(self._compute(clip, frame_step, flip))).numpy())
+        return cached_array(key, lambda: self.of_frames(read_frames(clip, frame_step), flip))
+
+    def of_frames(self, frames: Iterable[np.ndarray], flip: bool = False) -> np.ndarray:
+        """T x C, without the cache."""
+        return torch.cat(list(self._compute(frames, flip))).numpy()
 
     @torch.no_grad()
-    def _compute(self, clip: str, frame_step: int, flip: bool) -> Iterator[Tensor]:
-        frames = (prepare(frame, self.preparation) for frame in read_frames(clip, frame_step))
+    def _compute(self, decoded: Iterable[np.ndarray], flip: bool) -> Iterator[Tensor]:
+        frames = (prepare(frame, self.preparation) for frame in decoded)
         while some := list(islice(frames, _FRAMES_AT_ONCE)):
             images = torch.stack(some).to(self.device)
             yield self.backbone(images.flip(-1) if flip else images).cpu()

@@ -1,7 +1,7 @@
 """Running an image-to-image task on the user's own photos, which come without what a dataset would add."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -12,7 +12,7 @@ from kairkit.core.errors import InputError
 from kairkit.degradations.kernels import kernel_code, srmd_basis, srmd_test_kernel
 from kairkit.engine.wrapper import bare, to_channels_last
 from kairkit.inference.photo_files import restore_files
-from kairkit.inference.pictures import PictureTask, image_channels
+from kairkit.inference.pictures import PictureTask, Restore, image_channels
 from kairkit.inference.request import Request
 from kairkit.inference.tiling import run_network
 from kairkit.metrics.protocol import TestOptions
@@ -32,29 +32,39 @@ class PhotoTask(PictureTask, Protocol):
     def evaluating(self) -> AbstractContextManager[None]: ...
 
 
-def restore_photos(task: PhotoTask, request: Request, restore: Callable[[Tensor], Tensor] | None = None) -> int:
+def restore_photos(task: PhotoTask, request: Request, restore: Restore | None = None) -> int:
     """Write `restore`'s result for each photo. By default that is G's, at any size."""
+    if request.output is None:
+        raise InputError("--input needs --output, the folder for the results.")
+    restore, channels = restorer(task, restore)
+    with task.evaluating():
+        return restore_files(restore, request.input, request.output, channels=channels)
+
+
+def restorer(task: PhotoTask, restore: Restore | None = None) -> tuple[Restore, int | None]:
+    """The function for a photo, from a file or from memory, and the channels that it takes."""
     options, limits = TestOptions.read(task.opt.get("test"), where="test"), limits_of(bare(task.netG))
 
     def run_G(L: Tensor) -> Tensor:
         L = L.to(task.device)
         return run_network(task.netG, L, limits, tile=options.tile, overlap=options.tile_overlap, x8=options.x8)
 
-    if request.output is None:
-        raise InputError("--input needs --output, the folder for the results.")
     _take_fastest_layout(task)
-    channels = image_channels(task) if restore else limits.in_channels or task.opt.get("n_channels")
-    with task.evaluating():
-        return restore_files(restore or run_G, request.input, request.output, channels=channels)
+    return (restore, image_channels(task)) if restore else (run_G, limits.in_channels or task.opt.get("n_channels"))
 
 
 def _take_fastest_layout(task: PhotoTask) -> None:
     """Channels-last, in our own networks only: foreign code may `view` a map, which needs the usual layout."""
     network = bare(task.netG)
     net_type = getattr(network, "spec", {}).get("net_type")
-    if task.device.type == "cpu" and not task.is_train and net_type in NETWORKS.entries.keys() - {"spandrel"}:
+    ours = net_type in NETWORKS.entries.keys() - {"spandrel"}
+    if task.device.type == "cpu" and not task.is_train and ours and _contiguous not in network._forward_hooks.values():
         to_channels_last(network)
-        network.register_forward_hook(lambda _network, _inputs, output: output.contiguous())
+        network.register_forward_hook(_contiguous)
+
+
+def _contiguous(_network: object, _inputs: object, output: Tensor) -> Tensor:
+    return output.contiguous()
 
 
 def noise_level(opt: Mapping[str, Any]) -> float:

@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from kairkit.core.errors import InputError
+from kairkit.core.errors import InputError, RunError
 from kairkit.core.files import StrPath, atomic_write, require_replaceable
 from kairkit.core.folders import list_images, suffix_of
+from kairkit.inference.answers import Label
 from kairkit.inference.request import Request
 from kairkit.media.imageio import read_image
 from kairkit.media.preparation import prepare
@@ -43,6 +44,20 @@ def format_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def _inert(cell: object) -> object:
     return cell if cell is None or isinstance(cell, numbers.Real) else _BEFORE_FORMULA.sub("'", str(cell))
+
+
+def label_of(logits: Tensor, classes: Sequence[str]) -> Label:
+    ranked, probabilities = _ranked(logits, classes), dict[str, float]()
+    for name, chance in ranked:  # two outputs may share a name, as ImageNet's cranes do
+        probabilities[name] = probabilities.get(name, 0.0) + chance
+    return Label(*ranked[0], probabilities)
+
+
+def _ranked(logits: Tensor, classes: Sequence[str]) -> list[tuple[str, float]]:
+    if not logits.isfinite().all():
+        raise RunError("The model gave NaN or infinite values. Check its weights.")
+    chances, labels = (column.tolist() for column in logits.softmax(0).sort(descending=True, stable=True))
+    return [(classes[label], chance) for label, chance in zip(labels, chances)]
 
 
 def label_images(
@@ -80,12 +95,12 @@ def label_files(
             except InputError as error:
                 logger.error(error)
         for file, logits in zip(files, classify(inputs) if inputs else ()):
-            if not logits.isfinite().all():
-                logger.error(f"No class for {file}: the model gave NaN or infinite values. Check its weights.")
+            try:
+                likeliest = _ranked(logits, classes)[: len(ranks)]
+            except RunError as error:
+                logger.error(f"No class for {file}. {error}")
                 continue
-            ranking = logits.softmax(0).sort(descending=True, stable=True)
-            chances, labels = (column[: len(ranks)].tolist() for column in ranking)
-            cells = (cell for label, chance in zip(labels, chances) for cell in (classes[label], round(chance, 6)))
+            cells = (cell for name, chance in likeliest for cell in (name, round(chance, 6)))
             rows.append([file.relative_to(source).as_posix() if source in file.parents else file.name, *cells])
     if target is None:
         print(format_csv(header, rows).replace("\r\n", "\n"), end="")

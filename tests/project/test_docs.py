@@ -7,6 +7,8 @@ import cv2
 import numpy as np
 import pytest
 
+import kairkit
+from kairkit.core.moved import MOVED
 from tests.support.harness import ROOT, Project, assignments, draw_photos
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -77,6 +79,18 @@ def test_the_commands_run(page, tmp_path, monkeypatch):
         if "options/grounding/small.json" in words:
             changes["datasets.test.synthetic_scenes"] = 4
         project.command(script, *argv, *assignments(changes)).ok()
+    if page.stem in ("README", "python"):
+        run_examples(page, tmp_path, monkeypatch)
+
+
+def run_examples(page, folder, monkeypatch):
+    """A page's Python, as the cells of one notebook."""
+    train, cells = kairkit.train, {"__name__": "cells"}
+    monkeypatch.setattr(kairkit, "train", lambda options, changes=(): train(options, {**dict(changes), **SHRUNK}))
+    monkeypatch.chdir(folder)
+    for block in re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S):
+        exec(block, cells)
+    assert cells["result"].step == 2
 
 
 def anchors(page):
@@ -94,6 +108,13 @@ def test_links_and_named_files_exist(page):
         r"(?<![\w/])(?:kairkit|models|data|utils|tests|tools|benchmarks|examples)/[\w/]+\.py\b", text
     ):
         assert (ROOT / name).is_file() or page.stem == "from-kair", name  # that page names KAIR's files too
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_examples_import_what_exists_under_todays_names(page):
+    for module, names in re.findall(r"^from ([\w.]+) import (.+)", page.read_text(encoding="utf-8"), re.M):
+        assert module not in MOVED
+        exec(f"from {module} import {names}", {})
 
 
 def test_the_readme_lists_every_page():

@@ -1,7 +1,6 @@
 import json
 import os
 import subprocess
-import sys
 import zipfile
 
 import jsonschema
@@ -13,28 +12,60 @@ from tests.support.harness import ROOT, USER, assignments
 from tools import write_reference
 
 
-def test_the_wheel_works_in_a_folder_with_its_own_utils_and_models(project, tmp_path_factory):
-    site = tmp_path_factory.mktemp("site")
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", site], cwd=ROOT, check=True)
-    (wheel,) = site.glob("*.whl")
+def test_the_wheel_is_one_package(installed):
+    (wheel,) = installed.parent.glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.split("/")[0].split("-")[0] for name in names} == {"kairkit"}
-    assert "kairkit/options/schema.json" in names
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "--target", site / "lib", wheel]
-    subprocess.run(pip, check=True)
+    assert {"kairkit/options/schema.json", "kairkit/py.typed", "kairkit/run/report/page/page.js"} <= set(names)
 
+
+def test_the_installed_commands_work_in_a_folder_with_its_own_utils_and_models(project, installed):
     for name in ("utils.py", "models/__init__.py", "data/__init__.py", "main_train.py"):
         project.write(name, "raise SystemExit('the wrong module')")
     project.write("mine.py", "from models.model_plain import ModelPlain as Mine, __file__ as where\nprint(where)")
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(site / "lib"), str(project.folder)])}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(installed), str(project.folder)])}
     spawned = {"dataloader_num_workers": 1, "dataloader_start_method": "spawn", "dataset_type": USER + "Spoilt"}
     for command in ("kairkit-train", "kairkit-test"):
-        flags = ["--opt", "opt.json", *assignments({"model": "mine.py:Mine", "datasets.train": spawned})]
-        (script,) = (site / "lib").glob(f"*/{command}*")
+        flags = ["--opt", "opt.json", *assignments({"model": "mine.py:Mine", "datasets.train": spawned, "nproc": 2})]
+        (script,) = installed.glob(f"*/{command}*")
         done = subprocess.run([script, *flags], cwd=project.folder, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
-        assert str(site / "lib" / "kairkit" / "models") in done.stdout
+        assert str(installed / "kairkit" / "models") in done.stdout
     assert "mean of 2" in done.stdout
+
+
+def test_the_installed_api_trains_and_restores_beside_the_programs_own_modules(project, installed):
+    for name in ("utils.py", "models.py", "data/__init__.py", "config.py", "metrics.py"):
+        project.write(name, "MINE = True")
+    program = """
+        import utils, kairkit, models, data, config, metrics
+
+        if __name__ == "__main__":
+            spawned = {"dataloader_num_workers": 1, "dataloader_start_method": "spawn"}
+            result = kairkit.train("opt.json", {"datasets.train": spawned})
+            print(kairkit.ROOT, kairkit.load(result.weights)("test/0.png").shape)
+            assert all(module.MINE for module in (utils, models, data, config, metrics))
+    """
+    assert f"{installed / 'kairkit'} (40, 48, 3)" in project.python(program, as_script=True, path=[installed]).ok().text
+
+
+def test_a_type_checker_sees_the_installed_api(project, installed):
+    project.write(
+        "typed.py",
+        "import kairkit\nreveal_type(kairkit.train('a').weights)\nreveal_type(kairkit.train())\n"
+        "reveal_type(kairkit.ModelBase.describe_protocol)\nkairkit.lod",
+    )
+    # Reading torch's own types would take a minute.
+    project.write("mypy.ini", "[mypy]\nfollow_imports = skip\n[mypy-kairkit.*]\nfollow_imports = silent")
+    text = project.python("from mypy.main import main; main(args=['typed.py'])", path=[installed]).text
+    for words in (
+        'pathlib.Path"',
+        'int"',
+        "kairkit.models.model_base.ModelBase) -> ",
+        'no attribute "lod"',
+        "Found 1 error",
+    ):
+        assert words in text.replace("._local", ""), text
 
 
 def test_the_schema_and_the_reference_page_are_current():

@@ -17,8 +17,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import main_test
 from kairkit.media.imageio import read_image
-from kairkit.optim.schedules import Schedule, ScheduleOptions
-from kairkit.stream.sampler import Stream
 from models.model_base import ModelBase
 from models.select_model import define_Model
 from tests.run.test_resume import GAN, SETUPS
@@ -70,14 +68,6 @@ def test_validation_is_optional_and_changes_nothing(project):
 def test_total_epoch_ends_the_run_and_the_last_step_is_saved(project):
     project.train({"train": {"total_iter": None, "total_epoch": 3.5, "checkpoint_save": 100}}).ok()
     assert project.saved_steps() == [math.ceil(3.5 * 5 / 6)]
-
-
-def test_each_epoch_shows_each_sample_once_in_a_new_order():
-    stream = Stream(size=7, batch_size=4, seed=3)
-    indices = [stream.index(k) for step in range(1, 8) for rank in (0, 1) for k in stream.samples(step, rank, 2)]
-    epochs = [tuple(indices[start : start + 7]) for start in range(0, 28, 7)]
-    assert all(sorted(epoch) == list(range(7)) for epoch in epochs) and len(set(epochs)) == 4
-    assert [Stream(3, 2, 0, shuffle=False).index(k) for k in range(5)] == [0, 1, 2, 0, 1]
 
 
 @pytest.mark.parametrize("key", ["pretrained_netG", "init_from"])
@@ -187,37 +177,6 @@ def test_merging_folds_G_and_E_and_keeps_their_outputs():
         assert not list(network.buffers())
         torch.testing.assert_close(network(BATCH["L"]), output)
     assert len(model.schedulers) == 1 and not model.G_optimizer.state
-
-
-def rates(steps, per_epoch=1, total=None, improved=(), **options):
-    optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.01)
-    schedule = Schedule(optimizer, ScheduleOptions(**options), per_epoch, total, lambda: improved)
-    return [schedule.step(step) or optimizer.param_groups[0]["lr"] for step in steps]
-
-
-@pytest.mark.parametrize(
-    ("options", "expected"),
-    [
-        ({"type": "cosine", "t_max": 4, "warmup": 2}, [0, 0.5, 1, 1, 0.853553, 0.5, 0.146447, 0, 0]),
-        ({"type": "step", "step_size": 2, "warmup": 2}, [0, 0.5, 1, 1, 1, 0.1, 0.1, 0.01]),
-        ({"type": "step", "step_size": 2, "warmup": 2, "warmup_multiplier": 10}, [1, 5.5, 10, 10, 10, 1, 1, 0.1]),
-        ({"type": "step", "step_size": 2}, [1, 1, 0.1, 0.1]),
-        ({"milestones": [3], "warmup": 1, "warmup_multiplier": 2}, [1, 2, 2, 0.2]),
-        ({"type": "CosineAnnealingWarmRestarts", "periods": 2, "warmup": 2}, [0, 0.5, 1, 0.5, 1, 0.5]),
-    ],
-)
-def test_schedules_by_epoch(options, expected):
-    steps = range(3 * len(expected), 0, -1)  # backwards: the rate depends on the step alone
-    ours = rates(steps, per_epoch=3, unit="epoch", **options)[::-1]
-    assert ours == pytest.approx([0.01 * factor for factor in expected for _ in range(3)], abs=1e-8)
-
-
-def test_schedules_by_step():
-    by_step = rates(range(1, 9), total=8, type="cosine", warmup=4)
-    assert by_step == pytest.approx([0.0025, 0.005, 0.0075, 0.01, 0.01, 0.00853553, 0.005, 0.00146447], abs=1e-8)
-    assert rates(range(1, 9), 2, 8, type="cosine", warmup=2, unit="epoch", per_step=True) == by_step
-    stale = [True, False, False, False, True, False, False]
-    assert rates([9], improved=stale, type="plateau") == pytest.approx([0.001])
 
 
 def test_every_hook_of_kairs_is_there_and_the_base_needs_three_options():

@@ -8,7 +8,9 @@ import json
 import multiprocessing
 import os
 import socket
+import subprocess
 import sys
+import textwrap
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -162,6 +164,16 @@ class Project:
             os.environ.clear()
             os.environ.update(environment)
         return Outcome(status, output.getvalue())
+
+    def python(self, code, *, as_script=False, path=(ROOT,)):
+        """Run a program of the user's in a new interpreter: from a file, or as a notebook's cell has none."""
+        code = textwrap.dedent(code)
+        words = [self.write("program.py", code)] if as_script else ["-c", code]
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, path))}
+        done = subprocess.run(
+            [sys.executable, *words], cwd=self.folder, env=environment, capture_output=True, text=True, timeout=PATIENCE
+        )
+        return Outcome(done.returncode, done.stdout + done.stderr)
 
     def train(self, changes=None, *flags, opt="opt.json"):
         return self.command("main_train", "--opt", opt, *assignments(changes), *flags)

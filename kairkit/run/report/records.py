@@ -80,6 +80,17 @@ class Records:
             raise RunError(f"Cannot write the figures in {self.folder}: {error.strerror}.") from error
 
 
+def last_scores(folder: Path) -> dict[str, float]:
+    """The figures of a run's last validation."""
+    scores: dict[str, float] = {}
+    with open(folder / METRICS, "rb") as file:
+        for line in file:
+            with suppress(ValueError, KeyError, TypeError):  # a line that is not ours
+                if b'"test"' in line and (record := json.loads(line))["phase"] == "test":
+                    scores = {name: float(value) for name, value in record.items() if name not in ("step", "phase")}
+    return scores
+
+
 def name_for_E(name: str) -> str:
     """`E_psnr` for G's `psnr`, and `test_2/E_psnr` for its `test_2/psnr`."""
     test_set, slash, figure = name.rpartition("/")

@@ -1,6 +1,5 @@
 """Test results as a table for the terminal, and as JSON."""
 
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,8 +29,7 @@ def format_result(result: Result) -> str:
 
 
 def result_json(result: Result) -> dict[str, Any]:
-    items = [{k: v for k, v in item.items() if isinstance(v, str | numbers.Real)} for item in result.items]
-    return {"mean": result.mean, "items": items, **result.tables}
+    return {"mean": result.mean, "items": result.plain_items, **result.tables}
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:

@@ -1,0 +1,1 @@
+"""The commands as calls, for programs and notebooks. `kairkit` itself offers them."""

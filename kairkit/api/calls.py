@@ -1,0 +1,140 @@
+"""`train`, `load`, `test` and `export`. Without arguments, those that are commands read the command line."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+from kairkit.api.arguments import Changes, OptionSource, assignments_of, layers_of, path_of
+from kairkit.api.guest import visit
+from kairkit.api.model import Model
+from kairkit.api.results import Scores, TrainResult
+from kairkit.core.errors import InputError, did_you_mean
+from kairkit.core.files import StrPath
+
+if TYPE_CHECKING:  # in a checkout the scripts lie beside the package
+    import main_export
+    import main_test
+    import main_train
+else:
+    from kairkit import main_export, main_test, main_train
+
+Format = Literal["fused", "int8", "onnx", "safetensors"]
+
+_ABSENT: Any = object()  # a variable that is None by mistake must not start a command
+
+logger = logging.getLogger("train")
+
+
+@overload
+def train() -> int: ...
+@overload
+def train(options: OptionSource, changes: Changes | None = None) -> TrainResult: ...
+def train(options: OptionSource = _ABSENT, changes: Changes | None = None) -> TrainResult | int:
+    """Train, or resume the run that these options began.
+
+    Args:
+        options: An option file, or a dict of options. A class or a function may stand in place of its name.
+        changes: As for `--set`, such as `{"train.total_iter": 1000}`.
+    """
+    if options is _ABSENT and changes is None:
+        return main_train.main()
+    if options is _ABSENT or options is None:
+        raise InputError("options: is required: a path or a dict.")
+    with visit():
+        from kairkit.api.training import train_and_report
+
+        return train_and_report(options, changes)
+
+
+def load(weights: StrPath | None = None, options: OptionSource | None = None, changes: Changes | None = None) -> Model:
+    """A trained model, as a function of an image.
+
+    Args:
+        weights: Any file that `main_test.py --model_path` takes. By default the newest of the run in `options`.
+        options: Needed if the weights do not describe themselves, or were trained with code of your own.
+        changes: Such as `{"test.tile": 256, "test.x8": True}`.
+    """
+    with visit():
+        from kairkit.bridge import load_Model
+
+        given = (*layers_of(options), path_of(weights, "weights"), assignments_of(changes))
+        return Model(load_Model(main_test.checked_options(*given, scoring=False)))
+
+
+@overload
+def test() -> int: ...
+@overload
+def test(
+    options: OptionSource | None = None,
+    changes: Changes | None = None,
+    *,
+    weights: StrPath | None = None,
+    output: StrPath | None = None,
+) -> Scores: ...
+def test(
+    options: OptionSource | None = _ABSENT,
+    changes: Changes | None = None,
+    *,
+    weights: StrPath | None = None,
+    output: StrPath | None = None,
+) -> Scores | int:
+    """Score a model on the test sets of `options`.
+
+    Args:
+        weights: By default the run's newest.
+        output: A folder for the model's pictures.
+    """
+    if options is _ABSENT and changes is weights is output is None:
+        return main_test.main()
+    with visit():
+        source = layers_of(None if options is _ABSENT else options)
+        opt = main_test.checked_options(*source, path_of(weights, "weights"), assignments_of(changes), scoring=True)
+        scored = Path(opt["path"]["pretrained_netG"]).absolute()
+        sets = {
+            name: Scores(result.mean, result.plain_items, result.tables, scored, protocol)
+            for name, result, protocol in main_test.score_sets(opt, path_of(output, "output"))
+        }
+    return replace(next(iter(sets.values())), sets=sets)
+
+
+vars(test)["__test__"] = False  # or pytest would collect it from the files that import it
+
+
+@overload
+def export() -> int: ...
+@overload
+def export(
+    weights: StrPath | None,
+    format: Format,
+    output: StrPath | None = None,
+    *,
+    options: OptionSource | None = None,
+    changes: Changes | None = None,
+) -> Path: ...
+def export(
+    weights: StrPath | None = _ABSENT,
+    format: Format | None = None,
+    output: StrPath | None = None,
+    *,
+    options: OptionSource | None = None,
+    changes: Changes | None = None,
+) -> Path | int:
+    """Write a model for deployment, check it against its source, and return the file.
+
+    Args:
+        weights: None for the newest of the run in `options`.
+        output: By default beside the weights.
+        options: As for `load`. `int8` also takes its calibration images from them.
+    """
+    if weights is _ABSENT and format is output is options is changes is None:
+        return main_export.main()
+    if format not in list(main_export.ENDINGS):
+        hint = did_you_mean(str(format), main_export.ENDINGS)
+        raise InputError(f"format: should be one of {', '.join(main_export.ENDINGS)}, not {format!r}.{hint}")
+    with visit():
+        source = path_of(None if weights is _ABSENT else weights, "weights")
+        opt = main_export.checked_options(*layers_of(options), source, assignments_of(changes))
+        target = main_export.choose_output(Path(opt["path"]["pretrained_netG"]), str(format), path_of(output, "output"))
+        main_export.export(opt, str(format), target, say=logger.info)
+    return target.absolute()

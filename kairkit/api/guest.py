@@ -1,0 +1,163 @@
+"""Working in someone else's process, and leaving it as it was. A command owns its process and needs none of this."""
+
+import logging
+import os
+import random
+import re
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from kairkit.config.user_code import user_code_forgotten
+from kairkit.core.errors import InputError, RunError
+from kairkit.core.logs import Terminal
+from kairkit.core.signals import signals_passed_on
+from kairkit.run.failures import failures_explained
+
+# Calls seed the global generators, so two at once would each spoil the other's draws.
+_TURN = threading.RLock()
+
+# Messages advise in the commands' terms.
+_IN_PYTHON = {
+    r"--set ([\w.]+)=(\w+)": r'changes={"\1": \2}',
+    r"--query ": "query=",
+    r"--opt\b": "`options`",
+    r"--model_path\b": "`weights`",
+    r"--output\b": "`output`",
+    r"give --input\b": "use kairkit.load",
+}
+
+logger = logging.getLogger("train")
+
+
+@contextmanager
+def visit() -> Iterator[None]:
+    """For a call that builds a task."""
+    with (
+        signals_passed_on(),
+        _turn(),
+        brief_visit(),
+        _working_folder_kept(),
+        _signal_handlers_kept(),
+        _logging(),
+        _generators_and_settings_kept(),
+        user_code_forgotten(),
+    ):
+        yield
+
+
+@contextmanager
+def brief_visit() -> Iterator[None]:
+    """For running a loaded model, which draws nothing and so need not wait for a training."""
+    environment = dict(os.environ)  # libraries write there too, some on import
+    try:
+        with failures_explained():
+            yield
+    except (InputError, RunError) as error:
+        for flag, argument in _IN_PYTHON.items():
+            error.args = (re.sub(rf"(?<!\S){flag}", argument, str(error)),)
+        raise
+    finally:
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update({name: value for name, value in environment.items() if os.environ.get(name) != value})
+
+
+@contextmanager
+def _turn() -> Iterator[None]:
+    if not _TURN.acquire(blocking=False):
+        logging.getLogger("kairkit").warning("Waiting for the call of kairkit that another thread has begun.")
+        _TURN.acquire()
+    try:
+        yield
+    finally:
+        _TURN.release()
+
+
+@contextmanager
+def _working_folder_kept() -> Iterator[None]:
+    folder = os.getcwd()
+    try:
+        yield
+    finally:
+        os.chdir(folder)
+
+
+@contextmanager
+def _signal_handlers_kept() -> Iterator[None]:
+    """torch watches its data workers by a handler that it never takes away."""
+    from torch.utils.data._utils import signal_handling
+
+    watched = signal_handling._SIGCHLD_handler_set
+    handler = signal.getsignal(signal.SIGCHLD) if hasattr(signal, "SIGCHLD") else None
+    try:
+        yield
+    finally:
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        if handler is not None and in_main_thread and signal_handling._SIGCHLD_handler_set != watched:
+            signal.signal(signal.SIGCHLD, handler)
+            signal_handling._SIGCHLD_handler_set = watched
+
+
+class _ToProgram(Terminal):
+    """The program's own logging gets the lines that its level admits. Without any, they go to the terminal."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        super().emit(record)
+        root = logging.getLogger()
+        if root.handlers and root.isEnabledFor(record.levelno) and not getattr(record, "file_only", False):
+            root.handle(record)
+
+
+@contextmanager
+def _logging() -> Iterator[None]:
+    if any(isinstance(handler, Terminal) for handler in logger.handlers):  # called by a task, in a call or a command
+        yield
+        return
+    before, handler = (logger.level, logger.propagate, logger.disabled), _ToProgram(quiet=logger.hasHandlers())
+    logger.setLevel(logging.INFO)  # train.log is whole, whatever the program shows
+    logger.propagate = logger.disabled = False
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(before[0])
+        logger.propagate, logger.disabled = before[1:]
+
+
+@contextmanager
+def _generators_and_settings_kept() -> Iterator[None]:
+    import numpy as np
+    import torch
+
+    cuda, cudnn = torch.cuda, torch.backends.cudnn
+    settings: list[tuple[Callable[[], Any], Callable[[Any], object]]] = [
+        (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
+        (lambda: cudnn.benchmark, lambda value: setattr(cudnn, "benchmark", value)),
+        (
+            lambda: (
+                torch.are_deterministic_algorithms_enabled(),
+                torch.is_deterministic_algorithms_warn_only_enabled(),
+            ),
+            lambda value: torch.use_deterministic_algorithms(value[0], warn_only=value[1]),
+        ),
+        (lambda: cuda.current_device() if cuda.is_initialized() else 0, cuda.set_device),
+    ]
+    with ExitStack() as stack:
+        for read, write in settings:
+            with suppress(RuntimeError):  # torch will not tell the precision if its newer switches were used
+                stack.callback(_put_back, read, write, read())
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        stack.enter_context(torch.random.fork_rng(range(cuda.device_count()) if cuda.is_initialized() else []))
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        yield
+
+
+def _put_back(read: Callable[[], Any], write: Callable[[Any], object], value: Any) -> None:
+    if read() != value:
+        write(value)

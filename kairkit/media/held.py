@@ -1,0 +1,92 @@
+"""Images as programs hold them, to pictures and back: arrays, PIL images, tensors and paths."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from kairkit.core.errors import InputError
+from kairkit.media.imageio import Picture, picture_of, read_picture, split_alpha
+
+_FLOAT_RANGE = (-2.0, 3.0)  # room around [0, 1] for noise that was not clipped
+
+
+def to_picture(image: Any) -> Picture:
+    """Pixels in uint8, uint16 or float32. An array is h x w (x C), and a tensor (C x) h x w."""
+    if isinstance(image, str | os.PathLike):
+        return read_picture(os.path.expanduser(image))
+    if isinstance(image, Image.Image):
+        if not image.width * image.height:
+            raise InputError(f"This PIL image is empty: its shape is {image.size}.")
+        picture = picture_of(image)
+        return split_alpha(_checked(picture.planes), picture.icc_profile)
+    if not isinstance(image, np.ndarray | torch.Tensor):
+        raise InputError(f"An image is a NumPy array, a PIL image, a tensor or a path, not a {type(image).__name__}.")
+    is_array = isinstance(image, np.ndarray)
+    if image.ndim not in (2, 3) or 0 in image.shape or (image.ndim == 3 and image.shape[-1 if is_array else 0] > 4):
+        layout = "An array is H x W or H x W x C" if is_array else "A tensor is H x W, C x H x W or N x C x H x W"
+        raise InputError(f"{layout}, with 1 to 4 channels, but this one has the shape {tuple(image.shape)}.")
+    if isinstance(image, torch.Tensor):
+        tensor = image.detach().cpu().movedim(0, -1) if image.ndim == 3 else image.detach().cpu()
+        image = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
+    return split_alpha(_checked(np.atleast_3d(np.asarray(image))))
+
+
+def like(image: Any, picture: Picture) -> Any:
+    """`picture` in the kind and type of `image`. For a path, an array."""
+    planes = picture.planes
+    if getattr(image, "ndim", 2) == 2 and planes.shape[2] == 1:
+        planes = planes[..., 0]
+    if isinstance(image, torch.Tensor):
+        tensor = torch.from_numpy(planes)
+        return (tensor.movedim(-1, 0) if tensor.ndim == 3 else tensor).to(image.device, image.dtype).contiguous()
+    if not isinstance(image, Image.Image):
+        return planes.astype(getattr(image, "dtype", planes.dtype), copy=False)
+    if planes.ndim == 3 and planes.dtype != np.uint8:
+        raise InputError(f"PIL has no colour mode for the depth of this {image.mode} image. Give an array instead.")
+    result = Image.fromarray(planes)
+    if picture.icc_profile:
+        result.info["icc_profile"] = picture.icc_profile
+    return result
+
+
+def frames_of(frames: Any) -> list[Any]:
+    """The images of a burst or a clip: a list of them, or their stack along a first axis."""
+    stacked = isinstance(frames, np.ndarray | torch.Tensor) and frames.ndim == 4
+    if not (stacked or isinstance(frames, list | tuple)) or not len(frames):
+        raise InputError(
+            "This model takes several frames: a list of images, an N x H x W x C array or an N x C x H x W tensor."
+        )
+    return list(frames)
+
+
+def batched(function: Callable[..., Any], axes: int = 4) -> Callable[..., Any]:
+    """Let `function` also take a tensor of so many `axes`, whose members it gets one by one, as it would files."""
+
+    def run(given: Any, *args: Any, **kwargs: Any) -> Any:
+        if not (isinstance(given, torch.Tensor) and given.ndim == axes and len(given)):
+            return function(given, *args, **kwargs)
+        results = [function(member, *args, **kwargs) for member in given]
+        return torch.stack(results) if isinstance(results[0], torch.Tensor) else results
+
+    return functools.wraps(function)(run)
+
+
+def _checked(planes: np.ndarray) -> np.ndarray:
+    if planes.dtype.kind == "u" and planes.dtype.itemsize <= 2:
+        return planes.astype(planes.dtype.newbyteorder("="), copy=False)
+    if planes.dtype.kind != "f":
+        raise InputError(f"An image is uint8, uint16, or floats in [0, 1]. The range of {planes.dtype} is not known.")
+    least, most = planes.min(), planes.max()
+    if not (np.isfinite(least) and np.isfinite(most)):
+        raise InputError("The image holds NaN or infinite values.")
+    if least < _FLOAT_RANGE[0] or most > _FLOAT_RANGE[1]:
+        raise InputError(
+            f"Floats are taken to lie in [0, 1], but these go from {least:g} to {most:g}. "
+            "Divide them by their white, such as 255."
+        )
+    return planes.astype(np.float32, copy=False)
