@@ -18,7 +18,8 @@ from typing import TYPE_CHECKING, Any
 from kairkit.config.layers import Layers
 from kairkit.config.options import dict_to_nonedict, read_layers, resolve
 from kairkit.config.registry import Declaration
-from kairkit.core.errors import InputError, some
+from kairkit.config.user_code import references_in
+from kairkit.core.errors import InputError
 from kairkit.core.memory import keep_freed_memory
 from kairkit.run.cli import boolean, exit_status, parser_with_options
 
@@ -71,8 +72,8 @@ def train(opt: dict[str, Any]) -> int:
             logger.info(f"Finished early at step {step:,}: no new best in {run.options.early_stop} validations.")
         elif step == first:
             logger.info(f"This run is already finished, at step {step:,}. Raise train.total_iter to continue it.")
-            if run.changed_keys:
-                logger.warning(f"Nothing was trained with the new {some(run.changed_keys)}. For that, change `task`.")
+            if news := run.changed_keys or [f"code of {name}, if it has changed" for name in references_in(opt)]:
+                logger.warning(f"Nothing was trained with the new {news[0]}. For a new run, change `task`.")
         else:
             logger.info(f"Finished at step {step:,}. The weights are in {run.models}.")
         return status

@@ -20,6 +20,7 @@ from kairkit.core.errors import InputError
 from kairkit.engine import discovery
 from kairkit.engine.state import TaskState
 from kairkit.engine.stepper import ParallelOptions, StepOptions, Stepper
+from kairkit.engine.transfers import batch_as_dict
 from kairkit.engine.wrapper import Wrapper, bare, map_tensors
 from kairkit.inference.pictures import in_memory
 from kairkit.inference.request import Request
@@ -147,7 +148,7 @@ class ModelBase(ABC):
 
     def feed_data(self, data: Mapping[str, Any], need_H: bool = True) -> None:
         """Keep the batch in `batch`, on the device."""
-        self.batch = map_tensors(dict(data), lambda tensor: tensor.to(self.device, non_blocking=True))
+        self.batch = map_tensors(batch_as_dict(data), lambda tensor: tensor.to(self.device, non_blocking=True))
 
     def compute_losses(self) -> dict[str, Tensor]:
         """Run the networks on `batch` and name the losses. Their sum is minimised, and each is logged."""

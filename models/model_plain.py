@@ -9,6 +9,7 @@ from torch import Tensor
 
 from kairkit.config.schema import Block, Options
 from kairkit.core.errors import InputError
+from kairkit.engine.transfers import batch_as_dict
 from kairkit.inference.pictures import Restore, in_memory
 from kairkit.inference.request import Request
 from kairkit.inference.tiling import run_network
@@ -54,7 +55,7 @@ class ModelPlain(ModelBase):
         self.G_lossfn: Any = lossfn.to(self.device)  # any callable; a GAN may have None
 
     def feed_data(self, data: Mapping[str, Any], need_H: bool = True) -> None:
-        super().feed_data({key: value for key, value in data.items() if need_H or key != "H"})
+        super().feed_data({key: value for key, value in batch_as_dict(data).items() if need_H or key != "H"})
         self.L = self.from_batch("L")
         if "H" in self.batch:
             self.H = self.batch["H"]

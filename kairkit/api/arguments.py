@@ -9,7 +9,7 @@ from typing import Any
 
 from kairkit.config.json_file import MAX_DEPTH
 from kairkit.config.layers import Layers
-from kairkit.config.user_code import reference_to
+from kairkit.config.user_code import chooses_by_name, reference_to
 from kairkit.core.errors import InputError
 from kairkit.core.files import StrPath
 
@@ -24,6 +24,8 @@ def layers_of(options: OptionSource | None) -> tuple[Layers, str | None]:
     layers = Layers(assignments_from="changes")
     if isinstance(options, Mapping):
         values = _plain(options, (_DICT_NAME,))
+        if dotted := [key for key in values if "." in key]:
+            raise InputError(f'options: "{dotted[0]}" is written as a change. Give it in `changes`, or nest it.')
         values.pop("recursive", None)  # as a run's saved options have it
         layers.add_extended(values, Path(), _DICT_NAME)
         layers.add(values, _DICT_NAME)
@@ -52,7 +54,8 @@ def path_of(value: object, argument: str, expected: str = "a path") -> str | Non
 
 def _plain(value: Any, where: tuple[str, ...]) -> Any:
     """A copy that JSON can hold, with a name in place of each class or function."""
-    place = f"{where[0]}: {'.'.join(where[1:])}".removesuffix(": ")
+    dotted = ".".join(filter(None, where[1:]))  # a list adds a level without a key
+    place = f"{where[0]}: {dotted}".removesuffix(": ")
     if len(where) > MAX_DEPTH:
         raise InputError(f"{where[0]}: options may nest {MAX_DEPTH} levels at most.")
     if isinstance(value, Mapping):
@@ -60,16 +63,21 @@ def _plain(value: Any, where: tuple[str, ...]) -> Any:
             raise InputError(f"{place}: a key should be text, not {_shown(wrong[0])}.")
         return {key: _plain(member, (*where, key)) for key, member in value.items()}
     if isinstance(value, list | tuple | range):
-        return [_plain(member, (*where, str(index))) for index, member in enumerate(value)]
+        return [_plain(member, (*where, "")) for member in value]
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
-    if inspect.isclass(value) or inspect.isroutine(value):
+    chooses = chooses_by_name(dotted.rpartition(".")[2])
+    if chooses and (inspect.isclass(value) or inspect.isroutine(value)):
         return reference_to(value)
-    if hasattr(value, "tolist"):  # NumPy's and torch's numbers
+    if hasattr(value, "tolist") and not callable(value):  # NumPy's and torch's numbers
         return _plain(value.tolist(), where)
     if isinstance(value, str | int | float | None):
         return value
-    raise InputError(f"{place}: should be JSON, a path, a class or a function, not {_shown(value)}.")
+    if chooses:
+        raise InputError(
+            f"{place}: should be a name, a class or a function, not {_shown(value)}. Its arguments are options."
+        )
+    raise InputError(f"{place}: should be a JSON value or a path, not {_shown(value)}.")
 
 
 def _shown(value: object) -> str:

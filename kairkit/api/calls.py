@@ -105,6 +105,10 @@ vars(test)["__test__"] = False  # or pytest would collect it from the files that
 def export() -> int: ...
 @overload
 def export(
+    *, format: Format, output: StrPath | None = None, options: OptionSource, changes: Changes | None = None
+) -> Path: ...
+@overload
+def export(
     weights: StrPath | None,
     format: Format,
     output: StrPath | None = None,

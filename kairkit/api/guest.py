@@ -53,7 +53,7 @@ def brief_visit() -> Iterator[None]:
     """For running a loaded model, which draws nothing and so need not wait for a training."""
     environment = dict(os.environ)  # libraries write there too, some on import
     try:
-        with failures_explained():
+        with failures_explained(), _torchs_usual_modes():
             yield
     except (InputError, RunError) as error:
         for flag, argument in _IN_PYTHON.items():
@@ -63,6 +63,20 @@ def brief_visit() -> Iterator[None]:
         for name in os.environ.keys() - environment.keys():
             del os.environ[name]
         os.environ.update({name: value for name, value in environment.items() if os.environ.get(name) != value})
+
+
+@contextmanager
+def _torchs_usual_modes() -> Iterator[None]:
+    """Under the caller's autocast, every step would run on half-precision copies of the first step's weights."""
+    import torch
+
+    with ExitStack() as stack:
+        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(device, enabled=False))
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
 
 
 @contextmanager
@@ -135,6 +149,7 @@ def _generators_and_settings_kept() -> Iterator[None]:
 
     cuda, cudnn = torch.cuda, torch.backends.cudnn
     settings: list[tuple[Callable[[], Any], Callable[[Any], object]]] = [
+        (torch.get_default_dtype, torch.set_default_dtype),
         (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
         (lambda: cudnn.benchmark, lambda value: setattr(cudnn, "benchmark", value)),
         (
@@ -153,8 +168,7 @@ def _generators_and_settings_kept() -> Iterator[None]:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
         stack.enter_context(torch.random.fork_rng(range(cuda.device_count()) if cuda.is_initialized() else []))
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.enable_grad())
+        torch.set_default_dtype(torch.float32)
         yield
 
 

@@ -38,6 +38,8 @@ class Model:
                 raise InputError(self._refusal)
             if query is None:
                 return self._predict(image)
+            if not isinstance(query, str):
+                raise InputError(f"query: should be one phrase, not a {type(query).__name__}.")
             if "query" not in inspect.signature(self._predict).parameters:
                 raise InputError(f"{type(self.task).__name__} takes no query.")
             return self._predict(image, query=query)

@@ -6,7 +6,7 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -23,6 +23,20 @@ _held: dict[str, Any] = {}  # by reference: the classes and functions that a pro
 def is_reference(name: str) -> bool:
     """Whether `name` points at the user's own code."""
     return ":" in name
+
+
+def chooses_by_name(key: str) -> bool:
+    """Whether an option of this name selects a class or a function."""
+    return key in ("model", "backbone", "name", "metrics") or key.endswith("_type")
+
+
+def references_in(options: Any, key: str = "") -> Iterator[str]:
+    """The names of the user's own code among `options`."""
+    if isinstance(options, Mapping):
+        for inner, member in options.items():
+            yield from references_in(member, inner)
+    elif chooses_by_name(key):
+        yield from filter(is_reference, map(str, options if isinstance(options, list) else [options]))
 
 
 def reference_to(code: Any) -> str:
@@ -49,11 +63,7 @@ def user_code_forgotten() -> Iterator[None]:
 
 def code_in_memory(options: Any) -> Iterator[Any]:
     """The classes and functions among `options` that were handed over themselves, or are the main program's."""
-    if isinstance(options, dict | list):
-        for value in options.values() if isinstance(options, dict) else options:
-            yield from code_in_memory(value)
-    elif isinstance(options, str) and (options in _held or options.startswith("__main__:")):
-        yield load_reference(options)
+    return (load_reference(name) for name in references_in(options) if name in _held or name.startswith("__main__:"))
 
 
 def require_importable(code: Any, processes: str, remedy: str) -> None:

@@ -1,13 +1,20 @@
 """Moving data to and from a GPU with as little waiting as possible."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from kairkit.core.errors import InputError
 from kairkit.engine.wrapper import map_tensors
+
+
+def batch_as_dict(batch: object) -> dict[str, Any]:
+    if not isinstance(batch, Mapping):
+        raise InputError("A dataset's sample must be a dict, such as {'L': input, 'H': target}.")
+    return dict(batch)
 
 
 def copied_ahead(batches: Iterable[Any], device: torch.device) -> Iterator[Any]:

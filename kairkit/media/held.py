@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from PIL import Image
@@ -13,6 +14,7 @@ from kairkit.core.errors import InputError
 from kairkit.media.imageio import Picture, picture_of, read_picture, split_alpha
 
 _FLOAT_RANGE = (-2.0, 3.0)  # room around [0, 1] for noise that was not clipped
+_AREA_SIDE, _DARKEST_AREA = 8, -0.3  # noise averages out over an area, where a scale of [-1, 1] does not
 
 
 def to_picture(image: Any) -> Picture:
@@ -29,7 +31,7 @@ def to_picture(image: Any) -> Picture:
     is_array = isinstance(image, np.ndarray)
     if image.ndim not in (2, 3) or 0 in image.shape or (image.ndim == 3 and image.shape[-1 if is_array else 0] > 4):
         layout = "An array is H x W or H x W x C" if is_array else "A tensor is H x W, C x H x W or N x C x H x W"
-        raise InputError(f"{layout}, with 1 to 4 channels, but this one has the shape {tuple(image.shape)}.")
+        raise InputError(f"{layout}, with 1 to 4 channels, but an image here has the shape {tuple(image.shape)}.")
     if isinstance(image, torch.Tensor):
         tensor = image.detach().cpu().movedim(0, -1) if image.ndim == 3 else image.detach().cpu()
         image = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
@@ -89,4 +91,14 @@ def _checked(planes: np.ndarray) -> np.ndarray:
             f"Floats are taken to lie in [0, 1], but these go from {least:g} to {most:g}. "
             "Divide them by their white, such as 255."
         )
-    return planes.astype(np.float32, copy=False)
+    planes = planes.astype(np.float32, copy=False)
+    if least < _DARKEST_AREA and min(planes.shape[:2]) >= _AREA_SIDE and _darkest_area(planes) < _DARKEST_AREA:
+        raise InputError(
+            "Floats are taken to lie in [0, 1], but whole areas of these are negative. Undo any normalising."
+        )
+    return planes
+
+
+def _darkest_area(planes: np.ndarray) -> float:
+    size = [side // _AREA_SIDE for side in planes.shape[1::-1]]
+    return float(cv2.resize(np.ascontiguousarray(planes), size, interpolation=cv2.INTER_AREA).min())

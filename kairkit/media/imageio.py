@@ -7,7 +7,7 @@ OpenCV decodes plain PNG and JPEG, at which it is faster, and 16 bits, which Pil
 import io
 import logging
 import os
-import warnings
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -25,9 +25,6 @@ logger = logging.getLogger("train")
 
 MAX_PIXELS = 500_000_000
 
-# Pillow's own limit would refuse the 200-megapixel photos of phones.
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 _FORMATS = ("PNG", "JPEG", "BMP", "PPM", "GIF", "TIFF", "WEBP")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L")
@@ -67,6 +64,29 @@ class Picture:
         return self.pixels if self.pixels.shape[2] == 3 else self.pixels.repeat(3, axis=2)
 
 
+class _RaisedLimit:
+    """Pillow's own limit would refuse the 200-megapixel photos of phones. It is the program's, so it is put back."""
+
+    def __init__(self) -> None:
+        self._lock, self._readers = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._readers:
+                self._before = Image.MAX_IMAGE_PIXELS
+                Image.MAX_IMAGE_PIXELS = self._before and max(self._before, MAX_PIXELS)
+            self._readers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._readers -= 1
+            if not self._readers:
+                Image.MAX_IMAGE_PIXELS = self._before
+
+
+_ROOM = _RaisedLimit()
+
+
 def read_image(path: StrPath, n_channels: int | None = 3) -> np.ndarray:
     """The upright image without alpha, as 1 or 3 channels, or for None as grey or colour was stored."""
     if n_channels not in (None, 1, 3):
@@ -94,8 +114,8 @@ def picture_of(image: Image.Image) -> Picture:
     try:
         _load(image)
         planes = np.asarray(image) if image.mode.startswith(("I", "F")) else _planes_of(image)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read this PIL image of mode {image.mode}: {error}.") from error
+    except (OSError, ValueError, AssertionError) as error:
+        raise InputError(f"Cannot read this PIL image: {str(error) or 'its file is closed'}.") from error
     return _upright_picture(np.atleast_3d(planes), _UPRIGHT[_orientation(image)], _profile(image))
 
 
@@ -178,7 +198,7 @@ def encode_image(path: StrPath, array: np.ndarray) -> bytes:
 def _open(path: StrPath) -> Iterator[tuple[Any, BinaryIO]]:
     """Parse the header, apply the limit, and name the file in whatever goes wrong until the block ends."""
     try:
-        with open(path, "rb") as file, Image.open(file, formats=_FORMATS) as image:
+        with _ROOM, open(path, "rb") as file, Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):

@@ -1,5 +1,6 @@
 """Learning rates as pure functions of the step, so that a resume needs nothing but its number."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal
@@ -58,6 +59,11 @@ class ScheduleOptions(Options):
     patience: NonNegativeInt = 2
     """`plateau`: validations without a new best that may pass before the rate falls."""
 
+    def arguments_for(self, own: Any) -> dict[str, Any]:
+        """`args`, and of the keys that torch's schedulers share with ours those that are set and that `own` names."""
+        shared = {"gamma", "milestones", "step_size", "eta_min"} & self.model_fields_set
+        return {key: getattr(self, key) for key in inspect.signature(own).parameters if key in shared} | self.args
+
     @pydantic.model_validator(mode="after")
     def _has_its_length(self) -> "ScheduleOptions":
         if (key := _NEEDS.get(self.type or "")) and getattr(self, key) is None:
@@ -89,7 +95,11 @@ class Schedule:
         self.base_lrs = [group.setdefault("initial_lr", group["lr"]) for group in optimizer.param_groups]
         self._curve = SCHEDULES.resolve(self.kind)
         peaks = [base * options.warmup_multiplier for base in self.base_lrs]
-        self._own = Replay(self._curve, optimizer, peaks, options.args) if is_reference(self.kind) else None
+        self._own = (
+            Replay(self._curve, optimizer, peaks, options.arguments_for(self._curve))
+            if is_reference(self.kind)
+            else None
+        )
         self.last_epoch = 0  # torch's name for the step
         if options.unit == "epoch" and not steps_per_epoch:
             raise InputError('A schedule with the unit "epoch" needs train.iters_per_epoch, which main_train.py sets.')

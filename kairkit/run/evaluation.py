@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from kairkit.core import ranks
-from kairkit.core.errors import InputError
+from kairkit.engine.transfers import batch_as_dict
 from kairkit.media.arrays import tensor2uint
 from kairkit.run.task import ScoredTask
 
@@ -109,8 +109,7 @@ def side_by_side(visuals: Mapping[str, np.ndarray], side: int | None = _PANEL_SI
 
 def _items(batch: Any, scores: Mapping[str, Any]) -> list[Item]:
     """One item for each sample, from scores that hold one value for each sample or one for all."""
-    if not isinstance(batch, Mapping):
-        raise InputError("A dataset's sample must be a dict, such as {'L': input, 'H': target}.")
+    batch = batch_as_dict(batch)
     names = next((batch[key] for key in _NAME_KEYS if key in batch), None)
     names = names if names is not None else [""] * len(next(iter(batch.values())))
     items: list[Item] = [{"name": Path(str(name)).name if name else ""} for name in names]

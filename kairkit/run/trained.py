@@ -1,14 +1,15 @@
 """Finding trained weights, and the options that go with them, for testing and export."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from kairkit.config.layers import Layers
 from kairkit.config.options import Declare, dict_to_nonedict, resolve
-from kairkit.config.user_code import is_reference
+from kairkit.config.user_code import references_in
 from kairkit.core.errors import InputError
+from kairkit.core.folders import suffix_of
 from kairkit.run.checkpoints import Checkpoints
 from kairkit.run.journal import Journal
 from kairkit.weights.files import read_description
@@ -34,6 +35,8 @@ def trained_options(
     if opt_path is None:
         if model_path is None:
             raise InputError("Give --opt with an option file, or --model_path with weights.")
+        if suffix_of(model_path) == ".json":
+            raise InputError(f"{model_path} is an option file, not weights. Give it as --opt.")
         key = _param_key(assignments)
         layers.add(_own_options(model_path, key) or infer(model_path, key), model_path)
     for assignment in assignments:
@@ -69,19 +72,9 @@ def _own_options(path: str, param_key: str) -> dict[str, Any] | None:
         raise InputError(
             f"{path} holds the network {description.get('label')}, which it does not describe. Give --opt."
         )
-    for name in _names(options):
-        if is_reference(name):
-            raise InputError(f"{path} was trained with {name}, and code is never run on a file's word. Give --opt.")
+    if name := next(references_in(options), None):
+        raise InputError(f"{path} was trained with {name}, and code is never run on a file's word. Give --opt.")
     return options
-
-
-def _names(value: Any, key: str = "") -> Iterator[str]:
-    """The values that select a class or a function."""
-    if isinstance(value, Mapping):
-        for inner, member in value.items():
-            yield from _names(member, inner)
-    elif key in ("model", "backbone", "name", "metrics") or key.endswith("_type"):
-        yield from map(str, value if isinstance(value, list) else [value])
 
 
 def newest_weights(opt: Mapping[str, Any]) -> str:

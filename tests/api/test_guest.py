@@ -32,13 +32,15 @@ def train(*signals, **changes):
 
 def test_the_first_calls_of_a_process_leave_no_trace(project):
     program = """
-        import logging, os, signal, sys, threading, kairkit
+        import logging, os, signal, sys, kairkit
+        from PIL import Image
 
         def state():
             loggers = [logging.getLogger(name) for name in (None, "train", "torch.multiprocessing.spawn")]
             handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
             logs = [(log.level, log.handlers[:], log.propagate, log.disabled) for log in loggers]
-            return handlers, logs, logging.root.manager.disable, dict(os.environ), os.getcwd(), sys.path[:], sys.stdout
+            logs += [logging.root.manager.disable, Image.MAX_IMAGE_PIXELS]
+            return handlers, logs, dict(os.environ), os.getcwd(), sys.path[:], sys.stdout
 
         signal.signal(signal.SIGTERM, print)
         before = state()
@@ -62,9 +64,21 @@ def test_the_programs_draws_and_modes_go_on_and_do_not_reach_the_run(project):
         return random.random(), np.random.rand(), torch.rand(1).item(), torch.is_grad_enabled()
 
     project.train({"task": "whole"}).ok()
-    with torch.inference_mode():
+    with torch.inference_mode(), torch.autocast("cpu"):
         assert draws(lambda: kairkit.load(kairkit.train("opt.json").weights)) == draws(lambda: None)
     project.assert_same_run(8)
+
+
+def test_the_programs_default_type_and_autocast_do_not_reach_a_model(project):
+    weights, photo = kairkit.train("opt.json").weights, np.random.rand(9, 9)
+    expected = kairkit.load(weights)(photo)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.autocast("cpu"), torch.device("meta"):
+            assert np.array_equal(kairkit.load(weights)(photo), expected) and torch.is_autocast_enabled("cpu")
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def test_calls_in_other_threads_take_turns_and_give_the_same_run(project):

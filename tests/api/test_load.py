@@ -104,6 +104,7 @@ def test_floats_of_any_width_and_batches_come_back_alike(restore):
         assert restore((photo() / 255).astype(dtype)).dtype == dtype
     assert np.array_equal(restore(photo(1, np.uint16).astype(">u2")), restore(photo(1, np.uint16)))
     assert restore(Image.fromarray(np.float32(photo(1) / 255))).mode == "F"
+    assert restore(np.random.normal(0, 75 / 255, (200, 200))).shape == (200, 200)  # noise on black is no wrong scale
     batch = (1.5 * torch.rand(2, 3, 6, 7) - 0.25).bfloat16().requires_grad_()
     result = restore(batch)
     assert result.dtype == torch.bfloat16 and not result.requires_grad and 0 <= result.min() <= result.max() <= 1
@@ -120,6 +121,7 @@ def test_what_is_no_image_is_named(restore):
     for given, message in [
         (photo().astype(np.float32), "go from 0 to 25"),
         (photo().astype(np.int64), "int64"),
+        (np.tile(np.linspace(-1, 1, 32), (9, 1)), "Undo any normalising"),
         (photo() > 0, "bool"),
         (photo() * np.nan, "NaN"),
         (photo().transpose(2, 0, 1), r"H x W x C.*\(3, 15, 18\)"),

@@ -80,6 +80,10 @@ def test_a_sweep_that_forgets_to_name_its_runs_is_told(project, caplog):
     assert "Nothing was trained" not in caplog.text
     kairkit.train("opt.json", {"train.G_optimizer_lr": 0.1})
     assert "Nothing was trained with the new train.G_optimizer_lr" in caplog.text
+    for loss in (lambda E, H: (E - H).abs().mean(), lambda E, H: (E - H).square().mean()):
+        assert "new code of" not in caplog.text
+        kairkit.train("opt.json", {"task": "redefined", "train.G_lossfn_type": loss})
+    assert "Nothing was trained with the new code of" in caplog.text
 
 
 def test_a_run_without_steps_or_test_set_has_no_weights_or_scores(project):
@@ -106,7 +110,11 @@ def test_a_run_without_steps_or_test_set_has_no_weights_or_scores(project):
         (lambda: kairkit.train("opt.json", {"model": dict}), "not a subclass"),
         (lambda: kairkit.train("opt.json", {"datasets.train.dataroot_H": "nowhere"}), "no folder or file 'nowhere'"),
         (lambda: kairkit.load(), "Give `options` .* or `weights`"),
-        (lambda: kairkit.load("opt.json"), "Cannot read opt.json"),
+        (lambda: kairkit.load("opt.json"), "option file, not weights. Give it as `options`"),
+        (lambda: kairkit.load("a.pth", {"test.tile": 8}), "Give it in `changes`"),
+        (lambda: kairkit.train("opt.json", {"train.G_lossfn_args": {"f": abs}}), "G_lossfn_args.f: should be a JSON"),
+        (lambda: kairkit.train("opt.json", {"datasets.train.dataset_type": lambda opt: [(0, 1)]}), "must be a dict"),
+        (lambda: kairkit.train("opt.json", {"train.G_scheduler_type": lambda position: -1}), "gives the rate -0.002"),
         (lambda: kairkit.load(torch.zeros(1)), "weights: should be a path"),
         (lambda: kairkit.test(None), "Give `options`"),
         (lambda: kairkit.test("opt.json"), "Train it first"),

@@ -35,7 +35,7 @@ def harmonic(position, offset=1):
     [
         ({"type": "mine.py:Halving"}, [2**-n for n in range(8)]),
         ({"type": "mine.py:harmonic", "args": {"offset": 2}, "warmup": 2}, [0.5, 1, *(2 / n for n in range(2, 8))]),
-        ({"type": "torch.optim.lr_scheduler:ExponentialLR", "args": {"gamma": 0.9}}, [0.9**n for n in range(8)]),
+        ({"type": "torch.optim.lr_scheduler:ExponentialLR", "gamma": 0.9}, [0.9**n for n in range(8)]),
     ],
 )
 def test_they_set_the_rate_and_resume_exactly(project, schedule, factors):
