@@ -62,7 +62,7 @@ DEMOS = {
 def run(script: Any, *words: object) -> None:
     """What typing the command would do, without importing torch again."""
     argv = [str(word) for word in words]
-    print(f"\n$ python {script.__name__}.py {shlex.join(argv)}\n", flush=True)
+    print(f"\n$ python {Path(script.__file__).name} {shlex.join(argv)}\n", flush=True)
     if status := script.main(argv):
         sys.exit(status)
 

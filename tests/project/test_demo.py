@@ -22,6 +22,7 @@ def test_a_demo_trains_tests_and_points_to_its_pictures(task, folder, monkeypatc
     monkeypatch.setattr("demo_data.PHOTOS", {"train": ("coins",), "test": ("text",)})
     changes = ["train.total_iter=2", "datasets.train.dataloader_batch_size=8"]
     text = Project(folder).command("demo", task, "--set", *changes).ok().text
+    assert "$ python main_train.py --opt" in text
     last = json.loads((folder / "demo" / task / "metrics.jsonl").read_text().splitlines()[-1])
     assert (last["step"], last["phase"]) == (2, "test")
     assert (folder / text.split()[-1]).name == "report.html" and (folder / text.split()[-1]).is_file()
