@@ -111,7 +111,8 @@ def _is_ours(package: str) -> bool:
 
 
 def _is_kairs(spec: ModuleSpec) -> bool:
-    projects = (Path(folder).parent for folder in spec.submodule_search_locations or ())
+    """Whether it lies in a checkout of KAIR, or in another one of ours."""
+    projects = (Path(place).parent for place in spec.submodule_search_locations or [spec.origin or ""])
     return any(all((project / mark).is_file() for mark in _MARKS_OF_KAIR) for project in projects)
 
 

@@ -62,7 +62,7 @@ except ImportError as error:
 
 def test_a_checkout_of_kair_gives_way_and_still_lends_what_we_lack(run):
     files = dict.fromkeys(
-        ("models__select_model", "data__select_dataset", "utils__utils_option"), "raise SystemExit(9)"
+        ("models__select_model", "data__select_dataset", "utils__utils_option", "main_train"), "raise SystemExit(9)"
     )
     program = """
 import kairkit, main_train
