@@ -35,9 +35,10 @@ logger = logging.getLogger("train")
 
 
 def export(opt: dict[str, Any], kind: str, output: Path, say: Callable[[str], object] = print) -> int:
-    from kairkit.bridge import load_Model
+    from kairkit.bridge import load_Model, training_meta
     from kairkit.exporting.formats import Export
 
+    opt["meta"] = opt["meta"] or training_meta(opt)  # for a program that made `opt` without `checked_options`
     test_name = next((name for name, block in opt["datasets"].items() if block["phase"] != "train"), None)
     train = open_dataset(opt, "train") if kind == "int8" else None
     test = open_dataset(opt, test_name)
