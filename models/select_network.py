@@ -202,7 +202,7 @@ def _offline_backbones(factory: Any, values: Mapping[str, Any]) -> dict[str, dic
 
 def _portable_name(name: str, registry: Registry) -> str:
     """The name in one spelling, and without the folder of a user's file."""
-    return next((known for known in registry.entries if known.lower() == name.lower()), _without_folder(name))
+    return registry.built_in(name) or _without_folder(name)
 
 
 def _without_folder(name: str) -> str:

@@ -15,7 +15,7 @@ from kairkit.core.errors import InputError, RunError
 from kairkit.core.logs import log_to_terminal
 from kairkit.run.checkpoints import Checkpoints
 from kairkit.run.failures import failures_explained
-from kairkit.run.launch import launch
+from kairkit.run.launch import launch, work_as_rank
 from kairkit.run.report.records import last_scores
 from kairkit.run.trained import newest_weights
 
@@ -49,7 +49,7 @@ def _as_rank(opt: dict[str, Any], mailbox: str) -> int:
     rank = int(os.environ["RANK"])
     try:
         with log_to_terminal(quiet=rank > 0), failures_explained():
-            return launch(opt, "pytorch", partial(main_train.train, opt), restart=int)  # a rank starts no others
+            return work_as_rank("pytorch", opt, partial(main_train.train, opt))
     except KeyboardInterrupt:
         return 130
     except (InputError, RunError) as error:

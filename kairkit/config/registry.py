@@ -37,7 +37,7 @@ class Registry:
     def resolve(self, name: object) -> Any:
         if isinstance(name, str) and is_reference(name):
             return load_reference(name)
-        if known := self._built_in(name):
+        if known := self.built_in(name):
             module, _, attribute = self.entries[known].partition(":")
             return attrgetter(attribute)(importlib.import_module(module))
         hint = did_you_mean(str(name), self.entries, f"Built in: {', '.join(self.entries)}.")
@@ -46,11 +46,12 @@ class Registry:
     def json_schema(self) -> dict[str, Any]:
         return {"anyOf": [{"enum": list(self.entries)}, {"type": "string", "pattern": ":"}]}
 
-    def _built_in(self, name: object) -> str | None:
+    def built_in(self, name: object) -> str | None:
+        """The entry that `name` spells, in any case."""
         return next((known for known in self.entries if known.lower() == str(name).lower()), None)
 
     def _checked(self, name: str) -> str:
-        if known := self._built_in(name):
+        if known := self.built_in(name):
             return known
         self.resolve(name)
         return name

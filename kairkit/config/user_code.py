@@ -113,8 +113,10 @@ def _import_file(path: Path) -> ModuleType:
         raise UnknownName(f"there is no file {path}. A relative path starts at the option file's folder.")
     if "." in path.stem:
         raise InputError(f"Python cannot import {path}, whose name has a second dot. Rename the file.")
-    importlib.invalidate_caches()
-    return importlib.import_module(f"{mount_user_folder(str(path.parent))}.{path.stem}")
+    name = f"{mount_user_folder(str(path.parent))}.{path.stem}"
+    if name not in sys.modules:  # a metric is looked up for every sample
+        importlib.invalidate_caches()
+    return importlib.import_module(name)
 
 
 def _import_module(name: str) -> ModuleType:

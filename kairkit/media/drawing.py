@@ -17,7 +17,7 @@ def stretch(image: np.ndarray, size: Sequence[int]) -> np.ndarray:
     """An 8-bit image of this height and width, from one of any type."""
     shrinking = size[0] <= image.shape[0] or size[1] <= image.shape[1]
     resized = cv2.resize(image, (size[1], size[0]), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
-    return np.rint(resized / 257).astype(np.uint8) if resized.dtype == np.uint16 else to_uint8(resized)
+    return to_uint8(resized)
 
 
 def draw_boxes(image: np.ndarray, size: Sequence[int], phrase: str, boxes: Mapping[str, Sequence[float]]) -> np.ndarray:

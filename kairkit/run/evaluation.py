@@ -1,6 +1,5 @@
 """Scoring a test set with a task's hooks, shared between the ranks with each sample counted once."""
 
-import logging
 import numbers
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -24,8 +23,6 @@ PictureSink = Callable[[str, Mapping[str, np.ndarray]], None]
 
 _NAME_KEYS = ("L_path", "H_path", "path", "name")
 _PANEL_SIDE = 384
-
-logger = logging.getLogger("train")
 
 
 class Interrupted(Exception):

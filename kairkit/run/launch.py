@@ -35,9 +35,9 @@ def planned_processes(opt: Mapping[str, Any]) -> int:
 def launch(opt: Mapping[str, Any], launcher: str, work: Callable[[], int], restart: Callable[[], int]) -> int:
     """Do `work` as one rank of the run, or else start the ranks, each of which calls `restart`."""
     if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
-        return _as_rank("pytorch", opt, work)
+        return work_as_rank("pytorch", opt, work)
     if launcher == "slurm" or (opt["dist"] and "SLURM_PROCID" in os.environ and os.getenv("SLURM_NTASKS", "1") != "1"):
-        return _as_rank("slurm", opt, work)
+        return work_as_rank("slurm", opt, work)
     count = planned_processes(opt)
     if count == 1:
         return work()
@@ -46,7 +46,7 @@ def launch(opt: Mapping[str, Any], launcher: str, work: Callable[[], int], resta
     return _start_ranks(count, restart)
 
 
-def _as_rank(launcher: str, opt: Mapping[str, Any], work: Callable[[], int]) -> int:
+def work_as_rank(launcher: str, opt: Mapping[str, Any], work: Callable[[], int]) -> int:
     if launcher == "slurm":
         export_slurm_variables()
     if os.environ["WORLD_SIZE"] == "1":

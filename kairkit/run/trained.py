@@ -9,7 +9,6 @@ from kairkit.config.layers import Layers
 from kairkit.config.options import Declare, dict_to_nonedict, resolve
 from kairkit.config.user_code import references_in
 from kairkit.core.errors import InputError
-from kairkit.core.folders import suffix_of
 from kairkit.run.checkpoints import Checkpoints
 from kairkit.run.journal import Journal
 from kairkit.weights.files import read_description
@@ -35,8 +34,6 @@ def trained_options(
     if opt_path is None:
         if model_path is None:
             raise InputError("Give --opt with an option file, or --model_path with weights.")
-        if suffix_of(model_path) == ".json":
-            raise InputError(f"{model_path} is an option file, not weights. Give it as --opt.")
         key = _param_key(assignments)
         layers.add(_own_options(model_path, key) or infer(model_path, key), model_path)
     for assignment in assignments:

@@ -57,11 +57,13 @@ def require_same_network(network: nn.Module, path: StrPath, *, testing: bool = F
         testing: Refuse what only testing refuses too, and leave the warnings to the loading that follows.
         within: Compare only the keys that begin so, such as `backbone.`.
     """
+    if not (built := getattr(network, "spec", None)):
+        return
     try:
         section, trained = described_network(path)
     except InputError:  # loading comes next, with the user's own key, and says what is wrong
         return
-    for key, old, new in spec_differences(trained, getattr(network, "spec", {})):
+    for key, old, new in spec_differences(trained, built):
         if (rule := _UNSEEN.get(key)) is None or not key.startswith(within):
             continue
         effects = [rule.effect(old), rule.effect(new)]

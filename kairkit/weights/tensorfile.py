@@ -23,6 +23,7 @@ _ASK_FOR_STATE_DICT = "Ask its author for the output of torch.save(network.state
 _MISTAKES = {
     b"version https://git-lfs": "it is a Git LFS pointer. Fetch the real file with `git lfs pull`",
     b"<": "it is a web page, probably saved by a failed download. Download the file again",
+    b"{": "it is JSON, such as an option file, not weights. Give it as --opt",
     b"\x1f\x8b": "it is a gzip archive. Unpack it first",
     b"\x89HDF": "it is an HDF5 file (Keras or MATLAB), not a PyTorch one",
     b"MATLAB": "it is a MATLAB file, not a PyTorch one",
