@@ -8,6 +8,8 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from typing import Any, Literal
 
 import cv2
@@ -79,8 +81,10 @@ class _Batches(Dataset):
                 multiprocessing_context=self.options.dataloader_start_method if workers else None,
                 pin_memory=pin_memory,
             )
-            batches = _raising(iter(loader))
+            started = iter(loader)
         ours = set(multiprocessing.active_children()) - others
+        batches = _raising(started, ours)
+        del started  # torch ends the workers when the last reference goes, which `batches.close()` must drop
         try:
             yield batches
         finally:
@@ -170,11 +174,28 @@ def _collate(samples: list[Any]) -> Batch:
         raise InputError(f"The samples of a batch must have one size, but there are {sorted(shapes)[:3]}.") from None
 
 
-def _raising(batches: Iterator[Batch | InputError]) -> Any:
-    for batch in batches:
-        if isinstance(batch, InputError):
-            raise batch
-        yield batch
+def _raising(batches: Iterator[Batch | InputError], workers: set[BaseProcess]) -> Any:
+    try:
+        for batch in batches:
+            if isinstance(batch, InputError):
+                raise batch
+            yield batch
+    except (OSError, EOFError, RuntimeError) as error:
+        if death := _death_among(workers):
+            raise RuntimeError(death) from error
+        raise
+
+
+def _death_among(workers: set[BaseProcess]) -> str | None:
+    """How a worker died. Its connection breaks a moment before it is seen dead, and torch then reports only that."""
+    ended = wait([worker.sentinel for worker in workers], timeout=2) if workers else []
+    for worker in workers:
+        if worker.sentinel in ended:
+            worker.join()
+        if status := worker.exitcode:
+            cause = f"was killed by signal: {signal.strsignal(-status)}" if status < 0 else f"exited with {status}"
+            return f"DataLoader worker (pid {worker.pid}) {cause}."
+    return None
 
 
 def _unchanged(batch: Any) -> Any:

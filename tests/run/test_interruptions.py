@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import psutil
 import pytest
@@ -84,6 +85,14 @@ def test_a_dead_worker_names_the_option(project, fault, words):
     outcome = project.start({**spoilt(5, fault=fault), **WORKERS}).finish()
     assert outcome.status == 1
     assert words in outcome.text and "dataloader_num_workers" in outcome.text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are tensors handed over through a connection")
+@pytest.mark.parametrize("start_method", ["fork", "forkserver"])
+def test_a_worker_that_dies_while_handing_over_a_batch_is_no_lost_rank(project, start_method):
+    changes = {**spoilt(5, fault="bus-in-handover"), **WORKERS, "datasets.train.dataloader_start_method": start_method}
+    outcome = project.start(changes).finish()
+    outcome.refused("ran out of shared memory", "dataloader_num_workers", status=1)
 
 
 def test_a_fault_in_validation_shows_before_the_first_step(project):

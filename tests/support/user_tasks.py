@@ -3,7 +3,9 @@
 import os
 import random
 import signal
+import time
 from collections import OrderedDict, deque
+from multiprocessing import reduction
 
 import numpy as np
 import torch
@@ -163,8 +165,17 @@ class Spoilt(DatasetDnCNN):
                 os.kill(os.getpid(), signal.SIGKILL)
             if self.opt["fault"] == "bus":
                 os.kill(os.getpid(), signal.SIGBUS)  # what touching a full /dev/shm gives
+            if self.opt["fault"] == "bus-in-handover":
+                reduction.send_handle = _hang_up_and_die
             sample["L"] = sample["L"] + float("inf")
         return sample
+
+
+def _hang_up_and_die(connection, *_):
+    """A dying process loses its connections a moment before it is seen to be dead. This draws that moment out."""
+    connection.close()
+    time.sleep(0.1)
+    os.kill(os.getpid(), signal.SIGBUS)
 
 
 def huber(output, target, delta=1.0):
