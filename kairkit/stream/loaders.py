@@ -7,7 +7,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from typing import Any, Literal
@@ -83,15 +83,11 @@ class _Batches(Dataset):
             )
             started = iter(loader)
         ours = set(multiprocessing.active_children()) - others
-        batches = _raising(started, ours)
-        del started  # torch ends the workers when the last reference goes, which `batches.close()` must drop
         try:
-            yield batches
+            yield _raising(started, ours)
         finally:
-            batches.close()
-            for worker in ours:  # they ignore the SIGTERM with which torch ends a stuck one
-                if worker.is_alive():
-                    worker.kill()
+            if workers:
+                _end(started, ours)
 
     def _start_method(self) -> str:
         usual = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
@@ -174,7 +170,7 @@ def _collate(samples: list[Any]) -> Batch:
         raise InputError(f"The samples of a batch must have one size, but there are {sorted(shapes)[:3]}.") from None
 
 
-def _raising(batches: Iterator[Batch | InputError], workers: set[BaseProcess]) -> Any:
+def _raising(batches: Iterator[Batch | InputError], workers: set[BaseProcess]) -> Iterator[Batch]:
     try:
         for batch in batches:
             if isinstance(batch, InputError):
@@ -196,6 +192,15 @@ def _death_among(workers: set[BaseProcess]) -> str | None:
             cause = f"was killed by signal: {signal.strsignal(-status)}" if status < 0 else f"exited with {status}"
             return f"DataLoader worker (pid {worker.pid}) {cause}."
     return None
+
+
+def _end(torch_batches: Any, workers: set[BaseProcess]) -> None:
+    """Left to itself, torch would watch the workers for as long as a traceback lives, and raise when one ends."""
+    with suppress(RuntimeError):  # one died meanwhile, but no batch of it is wanted any more
+        torch_batches._shutdown_workers()
+    for worker in workers:  # they ignore the SIGTERM with which torch ends a stuck one
+        if worker.is_alive():
+            worker.kill()
 
 
 def _unchanged(batch: Any) -> Any:
