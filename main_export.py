@@ -20,7 +20,7 @@ from kairkit.config.layers import Layers
 from kairkit.config.registry import Declaration
 from kairkit.config.schema import Block
 from kairkit.core.errors import InputError
-from kairkit.core.files import require_folder
+from kairkit.core.files import require_folder, user_path
 from kairkit.run.cli import exit_status, parser_with_options
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def choose_output(source: Path, kind: str, given: str | None) -> Path:
     if suffix_of(source) == ".onnx":
         raise InputError(f"{source} is an export already. Give --model_path the weights that it was made from.")
     default = source.with_name(Path(source.name.removesuffix(".tar")).stem + ENDINGS[kind])
-    output = Path(given).expanduser() if given else default
+    output = user_path(given) if given else default
     if output.is_dir():
         output /= default.name
     # Any other ending names a file of torch's.
@@ -121,7 +121,7 @@ def checked_options(
 def start(args: argparse.Namespace) -> int:
     layers = Layers()
     if args.opt:
-        layers.add_file(Path(args.opt).expanduser())
+        layers.add_file(user_path(args.opt))
     opt = checked_options(layers, args.opt, args.model_path, args.set)
     return export(opt, args.format, choose_output(Path(opt["path"]["pretrained_netG"]), args.format, args.output))
 

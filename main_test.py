@@ -11,17 +11,20 @@ import argparse
 import logging
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kairkit.config.layers import Layers
 from kairkit.config.registry import Declaration
-from kairkit.core.errors import InputError
+from kairkit.core.errors import InputError, RunError, some
+from kairkit.core.files import file_name, user_path
 from kairkit.inference.request import Request
 from kairkit.run.cli import exit_status, parser_with_options
 
 if TYPE_CHECKING:
+    from kairkit.bridge import ModelBase
     from kairkit.run.evaluation import Result
 
 logger = logging.getLogger("train")
@@ -41,11 +44,15 @@ def score_sets(opt: dict[str, Any], output: str | None) -> Iterator[tuple[str, R
 
     def keep(test_set: str, sample: str, visuals: Mapping[str, Any]) -> None:
         if "E" in visuals:
-            write_image(Path(str(output), test_set, f"{Path(sample).stem}_E.png"), visuals["E"])
+            write_image(Path(str(output), test_set, file_name(Path(sample).stem, "_E.png")), visuals["E"])
 
     for name, loader in loaders.items():
         rounds = loader.rounds(model.test_batch_size)
-        result = evaluate(model, rounds, pictures=None if output else 0, sink=partial(keep, name))["G"]
+        result = evaluate(model, rounds, pictures=None if output else 0, sink=partial(keep, name), finite_only=True)[
+            "G"
+        ]
+        if notice := result.notice_of_perfect_samples():
+            logger.warning(f"datasets.{name}: {notice}")
         for title, picture in result.pictures.items() if output else ():
             keep(name, title, {"E": picture})
         yield name, result, model.describe_protocol()
@@ -56,8 +63,9 @@ def score(opt: dict[str, Any], output: str | None, json_path: str | None) -> int
     from kairkit.run.report.records import to_json
     from kairkit.run.report.terminal import format_result, result_json
 
-    weights, reports = opt["path"]["pretrained_netG"], {}
+    weights, reports, results = opt["path"]["pretrained_netG"], {}, {}
     for name, result, protocol in score_sets(opt, output):
+        results[name] = result
         reports[name] = {**result_json(result), "weights": weights, "protocol": protocol}
         print(f"\ndatasets.{name}\nweights:  {weights}\nprotocol: {protocol}\n")
         print(format_result(result))
@@ -65,7 +73,32 @@ def score(opt: dict[str, Any], output: str | None, json_path: str | None) -> int
         first = next(iter(reports.values()))
         with atomic_write(json_path) as file:
             file.write(to_json({**first, "sets": reports} if len(reports) > 1 else first, indent=2).encode())
+    require_all_scored(results)
     return 0
+
+
+def require_all_scored(results: Mapping[str, Result]) -> None:
+    for name, result in results.items():
+        if result.failed:
+            raise RunError(
+                f"datasets.{name}: the model gave NaN or infinite values for {len(result.failed):,} of "
+                f"{len(result.failed) + len(result.items):,} samples, which are neither scored nor written: "
+                f"{some(result.failed)}. Check its weights and these inputs."
+            )
+
+
+def load_for_input(opt: dict[str, Any]) -> ModelBase:
+    """The task for the user's own files. It reads a test sample only if it cannot check itself without."""
+    from kairkit.bridge import load_Model, testing_sets
+
+    def test_batches() -> Iterator[Mapping[str, Any]]:
+        with suppress(InputError):  # a model is often used far from its data
+            for loader in list(testing_sets(opt).values())[:1]:
+                yield from filter(None, loader.rounds(limit=1))
+
+    model = load_Model(opt)
+    model.test_batches = test_batches
+    return model
 
 
 def declarations(scoring: bool, opt: Mapping[str, Any]) -> Iterator[Declaration]:
@@ -90,7 +123,7 @@ def checked_options(
 def start(args: argparse.Namespace) -> int:
     layers = Layers()
     if args.opt:
-        layers.add_file(Path(args.opt).expanduser())
+        layers.add_file(user_path(args.opt))
     if args.input and args.json:
         raise InputError("--json holds scores, and files given by --input have no targets to be scored against.")
     flags = [f"test.tile={args.tile}"] * (args.tile is not None) + ["test.x8=true"] * args.x8
@@ -98,9 +131,7 @@ def start(args: argparse.Namespace) -> int:
     if args.input is None:
         return score(opt, args.output, args.json)
 
-    from kairkit.bridge import load_Model
-
-    if failed := load_Model(opt).predict(Request(args.input, args.output, args.query)):
+    if failed := load_for_input(opt).predict(Request(args.input, args.output, args.query)):
         raise InputError(f"{failed} of the files in {args.input} failed, as told above. The others are done.")
     return 0
 

@@ -11,7 +11,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,7 @@ from kairkit.run.cli import boolean, exit_status, parser_with_options
 if TYPE_CHECKING:
     from kairkit.bridge import ModelBase
     from kairkit.stream.loaders import TestLoader, TrainLoader
+    from kairkit.stream.sampler import Position
 
 logger = logging.getLogger("train")
 
@@ -37,8 +38,8 @@ def train(opt: dict[str, Any]) -> int:
     from kairkit.run.validation import Validation
 
     with Run(opt) as run:
-        model, loader, test_loaders = build(opt, run.seed)
-        run.start(model)
+        model, loader, test_loaders = build(opt, run.seed, position=run.position)
+        run.start(model, loader)
         validation = Validation(run, model, test_loaders)
 
         step = first = run.step
@@ -57,6 +58,8 @@ def train(opt: dict[str, Any]) -> int:
 
                 if run.every(run.options.checkpoint_print, step):
                     run.log(model, step, loader.stream.epoch(step), progress.figures())
+                elif step == first + 1:
+                    progress.announce_first(model.current_log() or {}, run.options.checkpoint_print)
                 if run.every(run.options.checkpoint_save, step):
                     run.save(model, step)
                 if validation.due(step):
@@ -80,9 +83,9 @@ def train(opt: dict[str, Any]) -> int:
 
 
 def build(
-    opt: dict[str, Any], seed: int, ranks: int | None = None
+    opt: dict[str, Any], seed: int, ranks: int | None = None, position: Position | None = None
 ) -> tuple[ModelBase, TrainLoader, dict[str, TestLoader]]:
-    """The data first: the task may need its `meta`, and the schedule its length."""
+    """The data first: the task may need its `meta`, and the schedule its length. `position` is a checkpoint's."""
     from kairkit.bridge import build_dataset, define_Model, testing_sets
     from kairkit.core.seed import seed_generators
     from kairkit.stream.loaders import TrainLoader
@@ -90,12 +93,7 @@ def build(
     train_set = build_dataset(opt, "train", seed)
     loader = TrainLoader(train_set, opt["datasets"]["train"], seed, ranks)
     opt["meta"] = dict_to_nonedict(getattr(train_set, "meta", None) or {})
-
-    lengths = opt["train"]
-    lengths["iters_per_epoch"] = len(train_set) / loader.stream.batch_size
-    if lengths["total_epoch"] is not None:
-        steps = loader.stream.steps_for(lengths["total_epoch"])
-        lengths["total_iter"] = steps if lengths["total_iter"] is None else min(steps, lengths["total_iter"])
+    loader.plan(opt["train"], position)
 
     test_loaders = testing_sets(opt)
     seed_generators(seed, "model")
@@ -136,16 +134,27 @@ def checked_options(layers: Layers, opt_path: str) -> dict[str, Any]:
     return opt
 
 
+@contextmanager
+def _writing_nothing() -> Iterator[None]:
+    """No bytecode and no cache, in data workers too, for as long as the block lasts."""
+    bytecode, budget = sys.dont_write_bytecode, os.environ.get("KAIRKIT_CACHE_GB")
+    sys.dont_write_bytecode, os.environ["KAIRKIT_CACHE_GB"] = True, "0"
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = bytecode
+        del os.environ["KAIRKIT_CACHE_GB"]
+        os.environ.update({} if budget is None else {"KAIRKIT_CACHE_GB": budget})
+
+
 def start(args: argparse.Namespace) -> int:
-    if args.check:
-        sys.dont_write_bytecode = True
-        os.environ["KAIRKIT_CACHE_GB"] = "0"
-    layers = read_layers(args.opt, args.set)
-    if args.dist is not None:
-        layers.add({"dist": args.dist}, "--dist")
-    opt = checked_options(layers, args.opt)
-    if args.check:
-        return check(opt)
+    with _writing_nothing() if args.check else nullcontext():
+        layers = read_layers(args.opt, args.set)
+        if args.dist is not None:
+            layers.add({"dist": args.dist}, "--dist")
+        opt = checked_options(layers, args.opt)
+        if args.check:
+            return check(opt)
 
     from kairkit.run.launch import launch
 

@@ -5,13 +5,13 @@ import random
 import re
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from kairkit.core.errors import InputError, some
+from kairkit.core.files import user_path
 from kairkit.media.clips import FOLDER, LABEL, NAME, ClipFinder, SamplingOptions, list_clips
 from kairkit.media.csv_files import Row, read_csv, read_text
 from kairkit.media.preparation import PreparationOptions, preparation_of
@@ -68,7 +68,7 @@ class DatasetClips(FileDataset):
         """Those of the training. A set that lists others would mean something else by the same numbers."""
         listed, source = self.options.classes, "classes"
         if not listed and self.options.labels:
-            file = Path(self.options.labels).expanduser().parent / "classes.txt"
+            file = user_path(self.options.labels).parent / "classes.txt"
             if file.is_file():
                 listed, source = [line.strip() for line in read_text(file).rstrip().splitlines()], str(file)
         if listed and trained_on and trained_on not in (listed, _numbered(len(trained_on))):

@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from kairkit.core.errors import InputError, some
-from kairkit.core.files import StrPath
+from kairkit.core.errors import InputError, raise_if_out_of_memory, some
+from kairkit.core.files import StrPath, user_path
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -130,7 +130,7 @@ def _file_weights(path: StrPath) -> Mapping[str, Tensor]:
     from kairkit.weights.files import read_weights
 
     try:
-        return read_weights(Path(path).expanduser()).tensors
+        return read_weights(user_path(path)).tensors
     except InputError as error:
         raise InputError(f"train.F_vgg_path: {error}") from error
 
@@ -142,6 +142,7 @@ def _torchvision_weights(use_bn: bool) -> Mapping[str, Tensor]:
     try:
         return weights.get_state_dict(check_hash=True, weights_only=True)
     except (OSError, HTTPException, RuntimeError, EOFError, pickle.UnpicklingError) as error:
+        raise_if_out_of_memory(error)
         cached = Path(torch.hub.get_dir(), "checkpoints", weights.url.rpartition("/")[2])
         raise InputError(
             f"The perceptual loss needs VGG19's weights, which could be neither read from {cached} nor downloaded "

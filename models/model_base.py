@@ -6,9 +6,9 @@ import os
 import warnings
 from abc import ABC
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,7 @@ from kairkit.config.registry import Declaration, Registry
 from kairkit.config.schema import Block, Options
 from kairkit.core.errors import InputError
 from kairkit.engine import discovery
+from kairkit.engine.renewed import Renewed
 from kairkit.engine.state import TaskState
 from kairkit.engine.stepper import ParallelOptions, StepOptions, Stepper
 from kairkit.engine.transfers import batch_as_dict
@@ -26,10 +27,12 @@ from kairkit.inference.pictures import in_memory
 from kairkit.inference.request import Request
 from kairkit.metrics import protocol
 from kairkit.nn import summary
+from kairkit.nn.onnx import InsideGraph
 from kairkit.optim import optimizers
 from kairkit.optim.ema import AverageOptions, update_average
 from kairkit.optim.files import read_optimizer, write_optimizer
 from kairkit.optim.schedules import Schedule, ScheduleOptions
+from kairkit.weights.description import require_same_network
 from kairkit.weights.files import load_weights, save_weights
 from kairkit.weights.folding import can_fold, fold_batchnorm
 
@@ -78,9 +81,17 @@ class ModelBase(ABC):
     """Labels of the networks that train, each with its own optimiser. With none, `G_optimizer` trains them all."""
     test_batch_size: ClassVar[int] = 1
     """Samples tested at once. Above 1, `current_scores` gives a value for each."""
+    not_saved: ClassVar[tuple[str, ...]] = ("improvements", "_fold_at", "_test_losses")
+    """Attributes that are no state of training. A subclass names only its own."""
+
+    test_batches: Callable[[], Iterable[Mapping[str, Any]]] = tuple
+    """Set where a trained task is loaded for the user's files: gives a sample of its test set, if that is at hand."""
 
     netG: nn.Module
     netE: nn.Module
+    batch: dict[str, Any]
+    if not TYPE_CHECKING:
+        batch, L, H, E = Renewed(), Renewed(), Renewed(), Renewed()
 
     def __init__(self, opt: dict[str, Any]) -> None:
         self.opt = opt
@@ -91,7 +102,7 @@ class ModelBase(ABC):
         self.state = TaskState(self)
         self.device = self.stepper.devices[0]
         self.schedulers: list[Any] = []
-        self.batch: dict[str, Any] = {}
+        self.batch = {}
         self.log_dict: dict[str, float] = OrderedDict()
         self.improvements: list[bool] = []  # for each validation so far, whether it set a new best
         self._average = AverageOptions.read(self.opt_train, "E_", "train")
@@ -133,7 +144,8 @@ class ModelBase(ABC):
         lengths = self.opt_train.get("iters_per_epoch"), self.opt_train.get("total_iter")
         for label, optimizer in discovery.optimizers(self).items():
             options = ScheduleOptions.read(self.opt_train, f"{label}_scheduler_", "train")
-            self.schedulers.append(Schedule(optimizer, options, *lengths, improved=lambda: self.improvements))
+            head_start = self.opt_train.get("iters_head_start") or 0
+            self.schedulers.append(Schedule(optimizer, options, *lengths, lambda: self.improvements, head_start))
 
     def requires_grad(self, model: nn.Module, flag: bool = True) -> None:
         model.requires_grad_(flag)
@@ -149,6 +161,10 @@ class ModelBase(ABC):
     def feed_data(self, data: Mapping[str, Any], need_H: bool = True) -> None:
         """Keep the batch in `batch`, on the device."""
         self.batch = map_tensors(batch_as_dict(data), lambda tensor: tensor.to(self.device, non_blocking=True))
+
+    def input_to_result(self, L: Tensor) -> Any:
+        """All the way from images, N x C x h x w in [0, 1], to the result. Validation, `--input` and export run it."""
+        return self.netG(L)
 
     def compute_losses(self) -> dict[str, Tensor]:
         """Run the networks on `batch` and name the losses. Their sum is minimised, and each is logged."""
@@ -188,7 +204,10 @@ class ModelBase(ABC):
     def test(self) -> None:
         """Run the networks on the batch, without changing them."""
         with self.evaluating():
-            self._test_losses = self.compute_losses()
+            self._test_losses = {}
+            with suppress(InsideGraph):  # an export of the hook has no G to call for the losses
+                self._test_losses = self.compute_losses()
+            photos.renew_result(self)
 
     def current_visuals(self, need_H: bool = True) -> dict[str, Tensor]:
         """The first sample's input `L`, output `E` and target `H`, as far as the task has them: C x H x W each."""
@@ -203,9 +222,13 @@ class ModelBase(ABC):
         """A test set's figures from those of its samples. A tensor is shown as a picture, and a dict as a table."""
         return protocol.means(items)
 
-    def is_higher_better(self, figure: str) -> bool:
-        """Which way one of the task's figures improves, unless `train.best_mode` says."""
-        return protocol.higher_is_better(figure, self.opt)
+    def is_higher_better(self, figure: str) -> bool | None:
+        """Which way one of the task's figures improves, unless `train.best_mode` says. None if it is not known."""
+        is_loss = figure in self.stepper.loss_names
+        if is_loss and figure in self._test_losses:  # it hides a metric of the same name
+            return False
+        higher = protocol.higher_is_better(figure, self.opt)
+        return False if higher is None and is_loss else higher
 
     def describe_protocol(self) -> str:
         """What a reader needs in order to compare the scores with others."""
@@ -222,7 +245,7 @@ class ModelBase(ABC):
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """No gradients and every module in evaluation mode, until the block ends."""
-        modules = discovery.find(self, nn.Module).values()
+        modules = self.state.modules()
         modes = {layer: layer.training for module in modules for layer in module.modules()}
         try:
             for module in modules:
@@ -273,6 +296,7 @@ class ModelBase(ABC):
         self.state.note_file(bare(network), path)
 
     def load_network(self, load_path: str, network: nn.Module, strict: bool = True, param_key: str = "params") -> None:
+        require_same_network(bare(network), load_path)
         load_weights(bare(network), load_path, strict=strict, param_key=param_key)
         self.state.note_file(bare(network), load_path)
 
@@ -298,7 +322,8 @@ class ModelBase(ABC):
             self._fold_at = None
             if can_fold(bare(self.netG)):
                 logger.info("^_^ -----merging bnorm----- ^_^")
-                self.merge_bnorm_train()
+                with self.state.rebuilding():
+                    self.merge_bnorm_train()
 
     def merge_bnorm_test(self) -> None:
         for label, network in discovery.networks(self).items():
@@ -308,10 +333,11 @@ class ModelBase(ABC):
                     network.disconnect()
 
     def merge_bnorm_train(self) -> None:
-        self.merge_bnorm_test()
-        self.schedulers.clear()
-        self.define_optimizer()
-        self.define_scheduler()
+        with self.state.rebuilding():
+            self.merge_bnorm_test()
+            self.schedulers.clear()
+            self.define_optimizer()
+            self.define_scheduler()
 
     # Descriptions
 

@@ -150,6 +150,9 @@ class ModelBurst(ModelBase):
         frames = (self.opt.get("meta") or {}).get("frames") or 2
         return {"L": torch.rand(1, frames, 3, 32, 32, generator=torch.Generator().manual_seed(0))}
 
+    def is_higher_better(self, figure: str) -> bool | None:
+        return False if figure == "held_out_loss" else super().is_higher_better(figure)
+
     def describe_protocol(self) -> str:
         return f"{super().describe_protocol()}; noisy_psnr is a single frame's, and mean_psnr that of the frames' mean"
 

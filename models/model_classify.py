@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from kairkit.core.errors import InputError
+from kairkit.inference.agreement import require_agreement
 from kairkit.inference.answers import Label
 from kairkit.inference.request import Request
 from kairkit.media import held
 from kairkit.media.preparation import preparation_of, prepare
+from kairkit.nn.onnx import WholeGraph
 
 from .backbones.quantization import is_calibrated
 from .model_labelling import ModelLabelling
@@ -35,7 +38,7 @@ class ModelClassify(ModelLabelling):
         self.netG = self.model_to_device(network)
 
     def compute_logits(self) -> Tensor:
-        return self.netG(self.batch["L"])
+        return self.input_to_result(self.batch["L"])
 
     def describe_protocol(self) -> str:
         text = "short side to {resize} ({interpolation}), centre crop of {image_size}; accuracies in percent"
@@ -46,15 +49,24 @@ class ModelClassify(ModelLabelling):
         return description | {"meta": description["meta"] | {"preparation": self.preparation}}
 
     def predict(self, request: Request) -> int:
+        logits_of = self._for_images()
         with self.evaluating():
-            return label_images(lambda L: self.netG(L.to(self.device)), request, self.classes, self.preparation)
+            return label_images(logits_of, request, self.classes, self.preparation)
 
     def in_memory_predictor(self) -> Callable[..., Any]:
+        logits_of = self._for_images()
+
         def label(image: Any) -> Label:
             L = prepare(held.to_picture(image).rgb, self.preparation)
-            return label_of(self.netG(L[None].to(self.device))[0], self.classes)
+            return label_of(logits_of(L[None])[0], self.classes)
 
         return held.batched(label)
+
+    def _for_images(self) -> Callable[[Tensor], Tensor]:
+        if type(self) is not ModelClassify and not isinstance(self.netG, WholeGraph):
+            made_up = {"L": self.example_input()[0], "label": torch.zeros(1, dtype=torch.long)}
+            require_agreement(self, chain([made_up], self.test_batches()))
+        return lambda L: self.input_to_result(L.to(self.device))
 
     def example_input(self) -> tuple[Tensor, ...]:
         size = self.preparation["image_size"]

@@ -10,6 +10,7 @@ from torch import Tensor
 from kairkit.config.registry import Registry
 from kairkit.config.schema import Block, Options
 from kairkit.core.errors import InputError
+from kairkit.inference.finite import require_finite
 from kairkit.inference.request import Request
 from kairkit.media import held
 from kairkit.media.preparation import preparation_of, prepare
@@ -65,6 +66,9 @@ class ModelContrastive(ModelBase):
         labels = torch.tensor([item["label"] for item in items])
         return {"knn_top1": knn_accuracy(features, labels, self.neighbours.k, self.neighbours.temperature)}
 
+    def is_higher_better(self, figure: str) -> bool | None:
+        return figure == "knn_top1" or super().is_higher_better(figure)
+
     def describe_protocol(self) -> str:
         return (
             f"leave-one-out: the {self.neighbours.k} nearest other images of the same test set vote, by the cosine of "
@@ -80,6 +84,7 @@ class ModelContrastive(ModelBase):
 
         def features(image: Any) -> Any:
             vector = self.encode(prepare(held.to_picture(image).rgb, preparation)[None])[0]
+            require_finite(vector)
             return vector.to(image.device) if isinstance(image, Tensor) else vector.cpu().numpy()
 
         return held.batched(features)

@@ -13,8 +13,9 @@ from torch import Tensor
 
 from kairkit.config.registry import Registry
 from kairkit.config.schema import Block, Options
-from kairkit.core.errors import InputError, RunError, some
+from kairkit.core.errors import InputError, some
 from kairkit.inference.answers import Box
+from kairkit.inference.finite import require_finite
 from kairkit.inference.outputs import noting_failure, plan_results, write_result
 from kairkit.inference.request import Request
 from kairkit.media import held
@@ -128,6 +129,9 @@ class ModelGrounding(ModelBase):
             "E": uint2tensor3(draw_boxes(tensor2uint(self.batch["image"][0]), shown, self.batch["query"][0], boxes))
         }
 
+    def is_higher_better(self, figure: str) -> bool | None:
+        return figure in (self.accuracy_name, "MaxPos", "iou") or super().is_higher_better(figure)
+
     def describe_protocol(self) -> str:
         return f"each phrase's highest-scoring box, not clipped, is right at IoU >= {self.threshold:g}; in percent"
 
@@ -156,8 +160,7 @@ class ModelGrounding(ModelBase):
         seen = uint2tensor3(stretch(image, self.opt["meta"]["resize_img"]))
         self.feed_data({"image": seen[None], "query": [query], "size": torch.tensor([[height, width]])})
         self.test()
-        if not self.batch["predicted"].isfinite().all():
-            raise RunError("The model gave NaN or infinite values. Check its weights.")
+        require_finite([self.batch["predicted"], self.batch["confidence"]])
         corners = zip(self.batch["predicted"][0].tolist(), (width, height, width, height))
         x1, y1, x2, y2 = (round(min(max(value, 0.0), float(side)), 1) for value, side in corners)
         return Box(x1, y1, x2, y2, float(self.batch["confidence"]))

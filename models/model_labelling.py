@@ -41,5 +41,8 @@ class ModelLabelling(ModelBase):
     def current_scores(self) -> dict[str, Any]:
         return score_logits(self.logits, self.batch["label"], self.classes)
 
+    def is_higher_better(self, figure: str) -> bool | None:
+        return {"top1": True, "top5": True, "loss": False}.get(figure, super().is_higher_better(figure))
+
     def summarize_scores(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         return summarize_classes(items, self.classes)

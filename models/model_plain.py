@@ -10,6 +10,7 @@ from torch import Tensor
 from kairkit.config.schema import Block, Options
 from kairkit.core.errors import InputError
 from kairkit.engine.transfers import batch_as_dict
+from kairkit.inference.agreement import has_own_hook
 from kairkit.inference.pictures import Restore, in_memory
 from kairkit.inference.request import Request
 from kairkit.inference.tiling import run_network
@@ -72,12 +73,12 @@ class ModelPlain(ModelBase):
 
     def netG_forward(self) -> None:
         expected = limits_of(self.get_bare_model(self.netG)).in_channels
-        if expected not in (None, self.L.shape[1]):
+        if expected not in (None, self.L.shape[1]) and not has_own_hook(self):
             raise InputError(
                 f"netG takes {expected} channels, but the dataset gives {self.L.shape[1]}. Make `n_channels` and the "
                 "dataset_type, which may add planes such as a noise map, agree with netG.in_nc."
             )
-        self.E = self.netG(self.L)
+        self.E = self.input_to_result(self.L)
 
     def compute_losses(self) -> dict[str, Tensor]:
         self.netG_forward()
@@ -133,6 +134,8 @@ class ModelPlain(ModelBase):
 
     def _for_photos(self) -> Restore:
         to_batch = self.photo_batches()
+        if type(self).current_visuals is not ModelBase.current_visuals:
+            photos.require_shown_result(self, to_batch)
 
         def restore(photo: Tensor) -> Tensor:
             self.feed_data(to_batch(photo), need_H=False)

@@ -2,14 +2,14 @@
 
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from kairkit.core.errors import InputError, did_you_mean, import_extra
+from kairkit.core.errors import InputError, did_you_mean, import_extra, raise_if_out_of_memory
+from kairkit.core.files import user_path
 from kairkit.nn.limits import Limits
 from kairkit.weights.files import read_weights
 
@@ -31,7 +31,7 @@ class SpandrelNetwork(nn.Module):
         super().__init__()
         if checkpoint:
             # spandrel's own reader would run TorchScript files.
-            tensors = read_weights(Path(checkpoint).expanduser(), "params_ema").tensors
+            tensors = read_weights(user_path(checkpoint), "params_ema").tensors
         elif architecture:
             tensors = _construct(architecture, arguments or {}).state_dict()
         else:
@@ -80,7 +80,8 @@ def recognise(tensors: Mapping[str, Tensor]) -> Any:
     spandrel = _spandrel()
     try:
         descriptor = spandrel.ModelLoader().load_from_state_dict(dict(tensors))
-    except (spandrel.UnsupportedModelError, RuntimeError, LookupError, ValueError, AssertionError):
+    except (spandrel.UnsupportedModelError, RuntimeError, LookupError, ValueError, AssertionError) as error:
+        raise_if_out_of_memory(error)
         return None  # the built-in errors come when a few keys match an architecture, and the rest do not
     return descriptor if isinstance(descriptor, spandrel.ImageModelDescriptor) else None
 

@@ -12,7 +12,7 @@ from torch import nn
 
 from kairkit.config.registry import Declaration, Registry
 from kairkit.config.schema import Block, Options, signature_options
-from kairkit.core.errors import InputError, UnknownName
+from kairkit.core.errors import InputError, UnknownName, is_out_of_memory
 from kairkit.nn.initialization import InitOptions, init_weights, initialize
 
 from .backbones import names_backbone, without_download
@@ -161,6 +161,10 @@ def build_network(block: Mapping[str, Any], registry: Registry = NETWORKS, *, do
         network = factory(**{argument_of.get(key, key): value for key, value in values.items()})
     except ValueError as error:
         raise InputError(f"{section} ({name}): {error}") from error
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise InputError(f"{section} ({name}): its weights alone do not fit into memory. Lower its sizes.") from error
     if not isinstance(network, nn.Module):
         raise InputError(f"{section}.net_type: {name} gives a {type(network).__name__}, not a torch.nn.Module.")
 

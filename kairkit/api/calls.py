@@ -56,10 +56,8 @@ def load(weights: StrPath | None = None, options: OptionSource | None = None, ch
         changes: Such as `{"test.tile": 256, "test.x8": True}`.
     """
     with visit():
-        from kairkit.bridge import load_Model
-
         given = (*layers_of(options), path_of(weights, "weights"), assignments_of(changes))
-        return Model(load_Model(main_test.checked_options(*given, scoring=False)))
+        return Model(main_test.load_for_input(main_test.checked_options(*given, scoring=False)))
 
 
 @overload
@@ -91,10 +89,9 @@ def test(
         source = layers_of(None if options is _ABSENT else options)
         opt = main_test.checked_options(*source, path_of(weights, "weights"), assignments_of(changes), scoring=True)
         scored = Path(opt["path"]["pretrained_netG"]).absolute()
-        sets = {
-            name: Scores(result.mean, result.plain_items, result.tables, scored, protocol)
-            for name, result, protocol in main_test.score_sets(opt, path_of(output, "output"))
-        }
+        found = list(main_test.score_sets(opt, path_of(output, "output")))
+        main_test.require_all_scored({name: result for name, result, _ in found})
+        sets = {name: Scores(r.mean, r.plain_items, r.tables, scored, protocol) for name, r, protocol in found}
     return replace(next(iter(sets.values())), sets=sets)
 
 

@@ -13,6 +13,7 @@ from kairkit.api.arguments import Changes, OptionSource, assignments_of, layers_
 from kairkit.api.results import TrainResult
 from kairkit.core.errors import InputError, RunError
 from kairkit.core.logs import log_to_terminal
+from kairkit.core.streams import unread_output_forgiven
 from kairkit.run.checkpoints import Checkpoints
 from kairkit.run.failures import failures_explained
 from kairkit.run.launch import launch, work_as_rank
@@ -48,7 +49,7 @@ def train_and_report(options: OptionSource, changes: Changes | None) -> TrainRes
 def _as_rank(opt: dict[str, Any], mailbox: str) -> int:
     rank = int(os.environ["RANK"])
     try:
-        with log_to_terminal(quiet=rank > 0), failures_explained():
+        with unread_output_forgiven(), log_to_terminal(quiet=rank > 0), failures_explained():
             return work_as_rank("pytorch", opt, partial(main_train.train, opt))
     except KeyboardInterrupt:
         return 130

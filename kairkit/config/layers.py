@@ -1,6 +1,7 @@
 """Merging options from `default.json` files, extended files, the file itself and `--set`."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from kairkit.config.json_file import MAX_DEPTH, read_json
 from kairkit.config.schema import KeyPath
 from kairkit.config.user_code import is_reference
 from kairkit.core.errors import InputError
+from kairkit.core.files import real_path, user_path
 
 
 class Layers:
@@ -22,7 +24,7 @@ class Layers:
 
     def add_file(self, path: Path, _extending: tuple[Path, ...] = (), _inherit: bool = True) -> None:
         """Merge a file, after all that it inherits. Each file counts once."""
-        resolved = path.resolve()
+        resolved = real_path(path)
         if resolved in _extending:
             raise InputError(f"{_extending[-1]}: extends: these files extend each other in a circle, by {path}.")
         if len(_extending) > MAX_DEPTH:
@@ -45,8 +47,8 @@ class Layers:
         """Take the key `extends` out of `values`, and merge the files that it names."""
         extended = values.pop("extends", None) or []
         for name in extended if isinstance(extended, list) else [extended]:
-            parent = folder / Path(str(name)).expanduser()
-            if not parent.is_file():
+            parent = folder / user_path(str(name))
+            if not os.path.isfile(parent):
                 raise InputError(f"{source}: extends: there is no file {parent}.")
             self.add_file(parent, _chain)
 
@@ -80,6 +82,8 @@ class Layers:
                     if not isinstance(target.get(key), dict):
                         target[key] = {}
                     merge(target[key], value, path)
+                elif any("\0" in text for text in (value if isinstance(value, list) else [value]) if type(text) is str):
+                    raise InputError(f"{self.origins[path]}: {'.'.join(path)}: holds a NUL character. Remove it.")
                 else:
                     target[key] = _anchor(value, folder)
 
@@ -96,7 +100,7 @@ class Layers:
 def _defaults_above(path: Path) -> Iterator[Path]:
     for folder in path.parents:
         default = folder / "default.json"
-        if default != path and default.is_file():
+        if default != path and os.path.isfile(default):
             yield default
             if read_json(default)[0].get("root") is True:
                 return
@@ -109,5 +113,5 @@ def _anchor(value: Any, folder: Path) -> Any:
     if isinstance(value, str) and is_reference(value):
         file, _, name = value.rpartition(":")
         if file.endswith(".py") and name.isidentifier():
-            return f"{(folder / Path(file).expanduser()).resolve()}:{name}"
+            return f"{real_path(folder / user_path(file))}:{name}"
     return value

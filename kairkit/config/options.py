@@ -15,7 +15,7 @@ from kairkit.config.layers import Layers
 from kairkit.config.registry import Declaration
 from kairkit.config.run_options import KAIR_NETD_DEFAULTS, KAIR_TRAIN_DEFAULTS, RUN_DECLARATIONS
 from kairkit.core.errors import nearest
-from kairkit.core.files import StrPath, atomic_write
+from kairkit.core.files import StrPath, atomic_write, file_name, user_path
 
 Declare = Callable[[Mapping[str, Any]], Iterable[Declaration]]
 
@@ -31,7 +31,7 @@ class NoneDict(dict[str, Any]):
 
 def read_layers(opt_path: StrPath, assignments: Iterable[str] = ()) -> Layers:
     layers = Layers()
-    layers.add_file(Path(opt_path).expanduser())
+    layers.add_file(user_path(opt_path))
     for assignment in assignments:
         layers.add_assignment(assignment)
     return layers
@@ -135,7 +135,7 @@ def dict_to_nonedict(opt: Any) -> Any:
 
 def save(opt: Mapping[str, Any]) -> None:
     """Write the merged options into the run folder, as an option file that inherits nothing."""
-    name = Path(opt["opt_path"]).stem + get_timestamp() + ".json"
+    name = file_name(Path(opt["opt_path"]).stem, f"{get_timestamp()}.json")
     with atomic_write(Path(opt["path"]["options"], name), durable=False) as file:
         file.write(json.dumps({**opt, "recursive": False}, indent=2, default=str).encode())
 

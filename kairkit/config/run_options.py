@@ -81,7 +81,7 @@ class LoopOptions(Options):
     best_metric: str | None = None
     """The figure that decides what is best, named as in `metrics.jsonl`. By default the task's first."""
     best_mode: Literal["max", "min"] | None = None
-    """Which way `best_metric` improves. By default as the metric says, or `min` for a `loss` or an `error`."""
+    """Which way `best_metric` improves. By default as the metric says, and `min` for a loss; else the log says."""
     early_stop: PositiveInt | None = None
     """End the run after this many validations without a new best."""
     save_images: NonNegativeInt | None = None

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from kairkit.core.errors import InputError, UnknownName, did_you_mean
+from kairkit.core.files import real_path
 
 _USER_PACKAGE = "kairkit_user_"
 
@@ -37,6 +38,15 @@ def references_in(options: Any, key: str = "") -> Iterator[str]:
             yield from references_in(member, inner)
     elif chooses_by_name(key):
         yield from filter(is_reference, map(str, options if isinstance(options, list) else [options]))
+
+
+def source_files(options: Any) -> list[Path]:
+    """The files that `options` name, once they are loaded, and the neighbours that those import."""
+    sources = [name.rpartition(":")[0] for name in references_in(options)]
+    modules = [source for source in sources if source != "__main__"]  # a program changes with each call in it
+    modules += [name for name in list(sys.modules) if name.startswith(_USER_PACKAGE)] if sources else []
+    files = (getattr(sys.modules.get(name), "__file__", None) for name in modules)
+    return sorted({Path(file) for file in files if file})
 
 
 def reference_to(code: Any) -> str:
@@ -108,8 +118,8 @@ def mount_user_folder(folder: str) -> str:
 
 
 def _import_file(path: Path) -> ModuleType:
-    path = path.expanduser().resolve()
-    if not path.is_file():
+    path = real_path(path)
+    if not os.path.isfile(path):
         raise UnknownName(f"there is no file {path}. A relative path starts at the option file's folder.")
     if "." in path.stem:
         raise InputError(f"Python cannot import {path}, whose name has a second dot. Rename the file.")

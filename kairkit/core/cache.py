@@ -10,6 +10,7 @@ import logging
 import math
 import os
 import shutil
+import sys
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -19,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 from kairkit.core.errors import InputError, RunError
-from kairkit.core.files import PARTIAL_SUFFIX, StrPath, atomic_write
+from kairkit.core.files import PARTIAL_SUFFIX, StrPath, atomic_write, user_path
 
 DEFAULT_BUDGET_GB = 40
 
@@ -89,7 +90,7 @@ def _store(root: str | None) -> "_Store":
         import platformdirs
 
         root = platformdirs.user_cache_dir("kairkit", appauthor=False)
-    return _Store(Path(root).expanduser().absolute() / "arrays")
+    return _Store(user_path(root).absolute() / "arrays")
 
 
 class _Store:
@@ -116,7 +117,7 @@ class _Store:
             os.utime(path)  # marks it as in use
         self._verified.add(path.name)
         self._maps[key] = array
-        if len(self._maps) > _MAX_MAPS:
+        if len(self._maps) > (0 if _address_space_is_limited() else _MAX_MAPS):
             self._maps.popitem(last=False)
         return array
 
@@ -194,6 +195,16 @@ class _Store:
         if not self._warned:
             self._warned = True
             logger.warning(f"The cache {self.folder} {state}. Results are the same, but loading is slower. {remedy}")
+
+
+def _address_space_is_limited() -> bool:
+    """As by `ulimit -v` and many batch systems. A map counts towards that limit, though it takes no memory."""
+    if sys.platform == "win32":
+        return False
+    import resource
+
+    limits = (resource.RLIMIT_AS, resource.RLIMIT_DATA)
+    return any(resource.getrlimit(limit)[0] != resource.RLIM_INFINITY for limit in limits)
 
 
 def _write_entry(path: Path, array: np.ndarray) -> None:

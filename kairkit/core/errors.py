@@ -1,9 +1,19 @@
 """Failures that reach the user as one message, without a traceback."""
 
 import difflib
+import errno
 import importlib
+import re
+import sys
+import traceback
 from collections.abc import Iterable
 from types import ModuleType
+
+# torch has a type only for a GPU's lack of memory. This is how its other reports begin, and no file's name can.
+_ALLOCATION_FAILED = re.compile(
+    r"\[enforce fail at alloc_cpu\.cpp|std::bad_alloc|(CUDA error:|MPS backend) out of memory"
+    r"|unable to mmap .*\(12\)$"
+)
 
 
 class InputError(ValueError):
@@ -16,6 +26,30 @@ class UnknownName(InputError, NotImplementedError):
 
 class RunError(RuntimeError):
     """A run cannot go on, for a known reason such as a full disk. Exit status 1."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Imports nothing: a library that has raised is loaded already."""
+    torch, cv2 = sys.modules.get("torch"), sys.modules.get("cv2")
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    if cv2 and isinstance(error, cv2.error):
+        return getattr(error, "code", None) == cv2.Error.StsNoMem
+    if type(error) is RuntimeError:
+        return bool(_ALLOCATION_FAILED.match(str(error)))
+    return isinstance(error, MemoryError) or bool(torch and isinstance(error, torch.OutOfMemoryError))
+
+
+def raise_if_out_of_memory(error: BaseException) -> None:
+    """For a handler that would otherwise blame the file."""
+    if is_out_of_memory(error):
+        raise error
+
+
+def raised_by(error: BaseException) -> str:
+    """`module:function` of the innermost Python code."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return f"{frames[-1].f_globals.get('__name__')}:{frames[-1].f_code.co_name}" if frames else ""
 
 
 def nearest(word: str, candidates: Iterable[str], cutoff: float = 0.6) -> str | None:

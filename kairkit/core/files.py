@@ -13,6 +13,7 @@ from kairkit.core.errors import InputError, RunError
 StrPath = str | os.PathLike[str]
 
 PARTIAL_SUFFIX = ".partial"
+_LONGEST_NAME = 255  # bytes
 
 
 @contextmanager
@@ -39,6 +40,26 @@ def atomic_write(path: StrPath, *, durable: bool = True) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def file_name(stem: str, ending: str = "") -> str:
+    """`stem + ending`. A stem too long for a file system is cut, and told apart by a checksum."""
+    raw, room = os.fsencode(stem), _LONGEST_NAME - len(os.fsencode(ending))
+    if len(raw) <= room:
+        return stem + ending
+    return f"{raw[: room - 9].decode(errors='ignore')}~{hashlib.sha256(raw).hexdigest()[:8]}{ending}"
+
+
+def user_path(path: StrPath) -> Path:
+    """With `~` expanded. `Path.expanduser` would raise for a user whom the system does not know."""
+    if "\0" in os.fspath(path):
+        raise InputError(f"{os.fspath(path)!r} is no path, as it holds a NUL character.")
+    return Path(os.path.expanduser(path))
+
+
+def real_path(path: StrPath) -> Path:
+    """Absolute and without links. `Path.resolve` would raise for a link that leads to itself."""
+    return Path(os.path.realpath(user_path(path)))
 
 
 def is_replaceable(path: Path, is_earlier_result: Callable[[Path], object]) -> bool:

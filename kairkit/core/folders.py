@@ -38,7 +38,7 @@ def list_files(root: StrPath, suffixes: Collection[str], *, warn_of: Collection[
         return [root]
     if not os.path.isdir(root):
         raise InputError(_describe_missing(root))
-    files = sorted(_walk(root))
+    files = all_files(root)
     wanted = [path for path in files if suffix_of(path) in suffixes]
     if not wanted:
         endings = Counter(suffix_of(path) or "without an ending" for path in files)
@@ -48,6 +48,11 @@ def list_files(root: StrPath, suffixes: Collection[str], *, warn_of: Collection[
     if unread := [path for path in files if suffix_of(path) in warn_of]:
         logger.warning(f"Left out, as their format cannot be read (convert them to use them): {some(unread, 3)}")
     return wanted
+
+
+def all_files(folder: str) -> list[str]:
+    """Without hidden files, and those of runs."""
+    return sorted(_walk(folder))
 
 
 def suffix_of(path: StrPath) -> str:

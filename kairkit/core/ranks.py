@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -78,6 +78,11 @@ def all_gather(data: T) -> list[T]:
     if len(gathered) > 1:
         dist.all_gather_object(gathered, data, group=_control_group())
     return gathered
+
+
+def own_share(per_rank: Sequence[T]) -> T:
+    """This rank's part of what `all_gather` gave, perhaps in an earlier run. With other ranks, rank 0's."""
+    return per_rank[get_rank() if len(per_rank) == get_world_size() else 0]
 
 
 def largest(value: int) -> int:

@@ -5,11 +5,11 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from types import FrameType
 
-STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP") if hasattr(signal, name)]
 
 
 _OWED: ContextVar[list[int] | None] = ContextVar("signals owed to the calling program", default=None)
@@ -26,8 +26,8 @@ class StopRequest:
 
     def __enter__(self) -> "StopRequest":
         is_main_thread = threading.current_thread() is threading.main_thread()
-        ours = [number for number in STOP_SIGNALS if is_main_thread and signal.getsignal(number) is not None]
-        self._before = {number: signal.signal(number, self._handle) for number in ours}  # None could not be put back
+        ours = [number for number in STOP_SIGNALS if is_main_thread and _is_ours_to_handle(number)]
+        self._before = {number: signal.signal(number, self._handle) for number in ours}
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -41,11 +41,18 @@ class StopRequest:
             if self._interrupted:
                 os._exit(130)
             self._interrupted = True
-            os.write(2, b"\nFinishing this step and saving. Press Ctrl-C again to stop at once.\n")
+            with suppress(OSError):  # the same Ctrl-C has ended a `tee`
+                os.write(2, b"\nFinishing this step and saving. Press Ctrl-C again to stop at once.\n")
         if self._owed is not None:
             self._owed.append(number)
         self.status = self.status or (130 if number == signal.SIGINT else 143)
         self._on_signal()
+
+
+def _is_ours_to_handle(number: signal.Signals) -> bool:
+    """A handler that Python did not set could not be put back, and under `nohup` a run is meant to go on."""
+    handler = signal.getsignal(number)
+    return handler is not None and not (number.name == "SIGHUP" and handler == signal.SIG_IGN)
 
 
 @contextmanager

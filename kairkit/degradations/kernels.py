@@ -11,8 +11,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from kairkit.core.errors import InputError, import_extra
-from kairkit.core.files import StrPath
+from kairkit.core.errors import InputError, import_extra, raise_if_out_of_memory
+from kairkit.core.files import StrPath, user_path
 from kairkit.core.names import ROOT
 
 SRMD_KERNEL_SIDE = 15
@@ -173,7 +173,7 @@ def _usual_place(name: str) -> Path | None:
 
 def _read_mat(path: StrPath, names: tuple[str, ...]) -> list[np.ndarray]:
     """The matrix, or the cells, of the first variable in `names` that the file has."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     try:
         with open(path, "rb") as file:
             read = _read_hdf5 if file.read(10) == b"MATLAB 7.3" else _read_classic
@@ -181,6 +181,7 @@ def _read_mat(path: StrPath, names: tuple[str, ...]) -> list[np.ndarray]:
     except InputError:
         raise
     except Exception as error:  # on damaged data the parsers raise errors of many types
+        raise_if_out_of_memory(error)
         cause = getattr(error, "strerror", None) or f"it is not a MATLAB file of numbers ({error})"
         raise InputError(f"Cannot read {path}: {cause}.") from error
     if not matrices or not all(np.isfinite(matrix).all() for matrix in matrices):

@@ -4,28 +4,31 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from kairkit.core import ranks
-from kairkit.core.errors import InputError, RunError
+from kairkit.core.errors import InputError, RunError, is_out_of_memory, some
+from kairkit.engine import format_1
 from kairkit.engine.discovery import find, networks, optimizers
-from kairkit.engine.packing import fingerprint, pack, pack_members, unpack
+from kairkit.engine.packing import pack, unpack
 from kairkit.engine.stepper import Stepper
+from kairkit.engine.tracking.changes import Start
+from kairkit.engine.tracking.fingerprints import fingerprint
+from kairkit.engine.tracking.graph import Graph
+from kairkit.engine.tracking.rollback import Rollback
 from kairkit.engine.wrapper import bare
 from kairkit.optim.files import read_optimizer, set_optimizer_state
 from kairkit.weights.files import load_weights
 from kairkit.weights.tensorfile import load_tensors
 
-# Attributes that the options, the loop or the next batch set anew.
-_NOT_STATE = frozenset(
-    {"opt", "opt_train", "save_dir", "schedulers", "improvements", "_fold_at", "batch", "L", "H", "E"}
-)
+_MOST_WARNINGS = 20  # at one save: a list may hold thousands of one kind
 
 logger = logging.getLogger("train")
 
@@ -37,6 +40,7 @@ class SavedTask(Protocol):
     save_dir: str
     schedulers: list[Any]
     stepper: Stepper
+    state: TaskState
     netG: nn.Module
 
     def save(self, iter_label: int | str) -> None: ...
@@ -44,13 +48,16 @@ class SavedTask(Protocol):
 
 
 class TaskState:
-    """Networks, optimisers and schedulers are always kept; any other attribute once it differs from its start."""
+    """Networks and optimisers are always kept; anything else that the task holds once it differs from its start."""
 
     def __init__(self, task: SavedTask) -> None:
         self.task = task
         self.step = 0
         self._files: dict[int, Path] = {}  # id of a network or optimiser -> its last file
-        self._at_start: dict[str, bytes] = {}
+        self._start: Start | None = None
+        self._layouts: dict[str, Any] = {}
+        self._modules: list[nn.Module] | None = None
+        self._told: set[str] = set()
 
     def note_file(self, part: nn.Module | Optimizer, path: str) -> None:
         self._files[id(part)] = Path(path)
@@ -58,8 +65,35 @@ class TaskState:
     def has_loaded(self, part: nn.Module | Optimizer) -> bool:
         return id(part) in self._files
 
+    def file_of(self, part: nn.Module | Optimizer) -> Path | None:
+        return self._files.get(id(part))
+
     def mark_start(self) -> None:
-        self._at_start = {name: fingerprint(packed) for name, packed in self._attributes().items()}
+        self._start, self._layouts = Start(Graph(self.task), self._filed), self._current_layouts()
+
+    @contextmanager
+    def rebuilding(self) -> Iterator[None]:
+        """For a change of layers that a resume makes again before it loads."""
+        with self._start.rebuilding() if self._start else nullcontext():
+            yield
+        self._layouts = self._current_layouts()
+
+    def undone_afterwards(self) -> AbstractContextManager[Rollback]:
+        self._modules = None
+        return Rollback(Graph(self.task))
+
+    def modules(self) -> list[nn.Module]:
+        """Those among the attributes, and those at any depth as of the last validation, since looking takes time."""
+        if self._modules is None:
+            held = [node.target for node in Graph(self.task).walk().values() if isinstance(node.target, nn.Module)]
+            inner = {id(child) for module in held for child in module.children()}
+            self._modules = [module for module in held if id(module) not in inner]
+        return list({id(m): m for m in (*find(self.task, nn.Module).values(), *self._modules)}.values())
+
+    def fingerprint_of_G(self) -> list[str | None] | None:
+        if not isinstance(network := self._parts().get("netG"), nn.Module):
+            return None
+        return [fingerprint(tensor) for tensor in network.parameters() if not nn.parameter.is_lazy(tensor)]
 
     def architecture(self) -> dict[str, Any]:
         """What may not change in mid-run."""
@@ -68,10 +102,14 @@ class TaskState:
 
     def save(self, step: int) -> dict[str, Any]:
         """Run the task's `save` on rank 0, and return there what it left out. Every rank calls this."""
-        changed = {n: p for n, p in self._attributes().items() if fingerprint(p) != self._at_start.get(n)}
-        state: dict[str, Any] = {"attributes": ranks.all_gather(changed)}
-        ranks.on_main(lambda: state.update(self._save_shared(step)))
-        return state
+        shared: dict[str, Any] = {}
+        ranks.on_main(lambda: shared.update(self._save_shared(step)))
+        stepper = self.task.stepper
+        own, lost = self._started().changes(left_out=stepper.renewed.unread())
+        own |= {"gradients": self._pending_gradients(), "carried": sorted(stepper.renewed.carried)}
+        gathered = ranks.all_gather((own, lost))
+        self._warn_of({name: kind for _, lost in gathered for name, kind in lost.items()})
+        return {**shared, "ranks": [own for own, _ in gathered]}
 
     def _save_shared(self, step: int) -> dict[str, Any]:
         task, guard = self.task, self.task.stepper.guard
@@ -90,47 +128,78 @@ class TaskState:
                 files[name] = path.name
             else:
                 parts[name] = pack(part.state_dict())
-        modules = {name: bare(module) for name, module in find(task, nn.Module).items()}
         return {
             "architecture": self.architecture(),
             "part_files": files,
             "parts": parts,
-            "schedulers": [pack_members(s.state_dict()) if hasattr(s, "state_dict") else {} for s in task.schedulers],
-            "folded": bool(getattr(modules.get("netG"), "batchnorm_folded", False)),
-            "frozen": {name: [not p.requires_grad for p in module.parameters()] for name, module in modules.items()},
-            "in_eval": {name: [not m.training for m in module.modules()] for name, module in modules.items()},
+            "folded": self._is_folded(),
             "scaler": task.stepper.scaler.state_dict(),
             "skipped": [guard.skipped, guard.in_a_row],
+            "losses": sorted(task.stepper.loss_names),
         }
+
+    def _warn_of(self, lost: Mapping[str, str]) -> None:
+        texts = {
+            name: f"{name} cannot be saved, as it is or holds an object of the type {kind}. If training depends on it, "
+            "a resume will not be exact: keep that state in plain attributes, or in a class with state_dict() and "
+            "load_state_dict(). If not, list the attribute in its class's `not_saved`."
+            for name, kind in lost.items()
+        }
+        texts |= {
+            name: f"self.{name} has other parameters than at the start, so a resume cannot load it. Build all its "
+            "layers at the start."
+            for name, layout in self._current_layouts().items()
+            if self._layouts.get(name, layout) != layout
+        }
+        for name in [name for name in texts if name not in self._told][:_MOST_WARNINGS]:
+            logger.warning(texts[name])
+        self._told |= texts.keys()
 
     def restore(self, state: Mapping[str, Any], *, keep_settings: bool) -> None:
         """Take up a saved state. With `keep_settings`, rates and the like follow the options, which have changed."""
-        task, device = self.task, self.task.device
-        if state["folded"] and not getattr(bare(task.netG), "batchnorm_folded", False):
-            task.merge_bnorm_train()
-        for name, part in self._parts().items():
-            if name in state["part_files"]:
-                saved = load_tensors(os.path.join(task.save_dir, state["part_files"][name]))
-            elif name in state["parts"]:
-                saved = unpack(state["parts"][name], device)
-            else:
-                logger.warning(f"The checkpoint has no {name}, which starts afresh.")
-                continue
-            if isinstance(part, Optimizer):
-                set_optimizer_state(part, saved, f"{name} of the checkpoint", keep_settings=keep_settings)
-            else:
-                _load_module(name, part, saved)
-        for scheduler, saved in zip(task.schedulers, [] if keep_settings else state["schedulers"]):
-            if saved:
-                scheduler.load_state_dict(
-                    {**scheduler.state_dict(), **{k: unpack(v, device) for k, v in saved.items()}}
-                )
-        self._restore_flags(state)
-        per_rank = state["attributes"]
-        self._restore_attributes(per_rank[ranks.get_rank() if len(per_rank) == ranks.get_world_size() else 0])
+        task = self.task
+        if state["folded"] and not self._is_folded():
+            with self.rebuilding():
+                task.merge_bnorm_train()
+        if "ranks" not in state:
+            self._restore_parts(state, keep_settings)
+            with _fitting("The task"):
+                format_1.restore(task, state, self._parts(), keep_settings)
+        else:
+            own, spared = ranks.own_share(state["ranks"]), {id(s) for s in task.schedulers if keep_settings}
+            with _fitting("The task"):  # first, as it may have made a network or an optimiser in mid-run
+                missing = self._started().apply(own, task.device, spared)
+            if missing:
+                logger.warning(f"The checkpoint's {some(missing)} cannot be put back, as the task has changed.")
+            self._restore_parts(state, keep_settings)
+            self._restore_gradients(own["gradients"])
+            task.stepper.renewed.carried |= set(own["carried"])
+            task.stepper.loss_names |= set(state["losses"])
         if state["scaler"]:
             task.stepper.scaler.load_state_dict(state["scaler"])
         task.stepper.guard.skipped, task.stepper.guard.in_a_row = state["skipped"]
+
+    def other_constants(self, state: Mapping[str, Any]) -> list[str]:
+        """The numbers that no checkpoint holds, as training leaves them alone, and that this start made otherwise."""
+        return self._started().other_constants(ranks.own_share(state["ranks"])) if "ranks" in state else []
+
+    def restore_for_testing(self, state: Mapping[str, Any], folder: Path) -> None:
+        """Take up all but G, as far as it was built: a result may depend on other networks, or on a learnt factor."""
+        if "ranks" in state:
+            with _fitting("The task"):
+                Start(Graph(self.task), self._filed).apply(state["ranks"][0], self.task.device)
+        for name, part in self._parts().items():
+            wanted = isinstance(part, nn.Module) and name not in ("netG", "netE") and not self.has_loaded(part)
+            if wanted and (saved := self._saved_part(state, name, folder)) is not None:
+                with _fitting(name):
+                    part.load_state_dict(saved)
+
+    def unloaded(self) -> list[str]:
+        """The attributes with trainable parameters that no file has filled."""
+        held = find(self.task, nn.Module)
+        modules = [name for name, part in held.items() if name != "netE" and not self.has_loaded(bare(part))]
+        names = [name for name in modules if any(parameter.requires_grad for parameter in held[name].parameters())]
+        return [f"self.{name}" for name in (*names, *find(self.task, nn.Parameter))]
 
     def restore_kair(self, files: Mapping[str, Path]) -> None:
         """Take up as much as KAIR's files hold, where the task's own `load` has not."""
@@ -146,71 +215,72 @@ class TaskState:
             elif path not in loaded:
                 read_optimizer(path, optimizer)
 
+    def _restore_parts(self, state: Mapping[str, Any], keep_settings: bool) -> None:
+        for name, part in self._parts().items():
+            if (saved := self._saved_part(state, name, self.task.save_dir)) is None:
+                logger.warning(f"The checkpoint has no {name}, which starts afresh.")
+            elif isinstance(part, Optimizer):
+                set_optimizer_state(part, saved, f"{name} of the checkpoint", keep_settings=keep_settings)
+            else:
+                with _fitting(name):
+                    part.load_state_dict(saved)
+
+    def _saved_part(self, state: Mapping[str, Any], name: str, folder: str | Path) -> Any:
+        if name in state["part_files"]:
+            return load_tensors(os.path.join(folder, state["part_files"][name]))
+        return unpack(state["parts"][name], self.task.device) if name in state["parts"] else None
+
+    def _pending_gradients(self) -> dict[str, list[Tensor | None]]:
+        """Of a task that steps its optimiser only now and then, and lets gradients add up in between."""
+        waiting = {name: o for name, o in find(self.task, Optimizer).items() if o not in self.task.stepper.stepped}
+        gradients = {name: [parameter.grad for parameter in _parameters(o)] for name, o in waiting.items()}
+        return {
+            name: [None if gradient is None else gradient.detach().cpu() for gradient in own]
+            for name, own in gradients.items()
+            if any(gradient is not None for gradient in own)
+        }
+
+    def _restore_gradients(self, saved: Mapping[str, list[Tensor | None]]) -> None:
+        for name, optimizer in find(self.task, Optimizer).items():
+            for parameter, gradient in zip(_parameters(optimizer), saved.get(name, ())):
+                parameter.grad = None if gradient is None else gradient.to(parameter.device)
+
+    def _started(self) -> Start:
+        if self._start is None:  # a program with a loop of its own has not marked it
+            self._start = Start(Graph(self.task), self._filed)
+            self._start.forget_values()
+        return self._start
+
     def _parts(self) -> dict[str, nn.Module | Optimizer]:
         nets = {f"net{label}": bare(network) for label, network in networks(self.task).items()}
         return {**nets, **find(self.task, Optimizer)}
 
-    def _stateful(self) -> dict[str, Any]:
-        """Other attributes that are objects with a state: modules, and instances of the task's own helper classes."""
-        parts = self._parts()
-        home = _home(self.task)
-        return {
-            name: bare(value) if isinstance(value, nn.Module) else value
-            for name, value in find(self.task, object).items()
-            if name not in parts
-            and name.partition("[")[0] not in _NOT_STATE
-            and not isinstance(value, type)
-            and (hasattr(value, "load_state_dict") or _home(value) == home)
-        }
+    def _filed(self) -> set[int]:
+        """The ids of what the networks' and optimisers' own states hold."""
+        parts = self._parts().values()
+        held = (p.param_groups if isinstance(p, Optimizer) else p.state_dict(keep_vars=True).values() for p in parts)
+        return {id(member) for members in held for member in members}
 
-    def _attributes(self) -> dict[str, Any]:
-        batch = getattr(self.task, "batch", None) or {}
-        values = {
-            name: value
-            for name, value in vars(self.task).items()
-            if name not in _NOT_STATE
-            and not (isinstance(value, torch.Tensor) and (name in batch or value.grad_fn is not None))
-        }
-        packed = pack_members(values)
-        for name, value in self._stateful().items():
-            members = value.state_dict() if hasattr(value, "load_state_dict") else getattr(value, "__dict__", {})
-            packed[name] = pack_members(members)
-        return packed
+    def _current_layouts(self) -> dict[str, Any]:
+        nets = {name: part for name, part in self._parts().items() if isinstance(part, nn.Module)}
+        sized = {name: net for name, net in nets.items() if not any(map(nn.parameter.is_lazy, net.parameters()))}
+        return {name: {key: p.shape for key, p in net.named_parameters()} for name, net in sized.items()}
 
-    def _restore_attributes(self, saved: Mapping[str, Any]) -> None:
-        task, stateful = self.task, self._stateful()
-        for name, packed in saved.items():
-            if not isinstance(packed, dict):
-                setattr(task, name, unpack(packed, task.device, getattr(task, name, None)))
-            elif hasattr(target := stateful.get(name), "load_state_dict"):
-                members = {key: unpack(item, task.device) for key, item in packed.items()}
-                _load_module(name, stateful[name], {**stateful[name].state_dict(), **members})
-            elif target is not None:
-                for key, item in packed.items():
-                    setattr(target, key, unpack(item, task.device, getattr(target, key, None)))
-
-    def _restore_flags(self, state: Mapping[str, Any]) -> None:
-        """A task may freeze or thaw a part at one step, and never say so again."""
-        for name, module in find(self.task, nn.Module).items():
-            parameters, layers = list(module.parameters()), list(bare(module).modules())
-            if len(state["frozen"].get(name, ())) == len(parameters):
-                for parameter, frozen in zip(parameters, state["frozen"].get(name, ())):
-                    parameter.requires_grad_(not frozen)
-            if len(state["in_eval"].get(name, ())) == len(layers):
-                for layer, in_eval in zip(layers, state["in_eval"][name]):
-                    layer.training = not in_eval
+    def _is_folded(self) -> bool:
+        return bool(getattr(self._parts().get("netG"), "batchnorm_folded", False))
 
 
-def _home(value: object) -> str:
-    """The code that a class belongs to: its package, or within ours its folder, where users put tasks too."""
-    module = type(value).__module__
-    return module.rpartition(".")[0] if module.startswith("kairkit.") else module.partition(".")[0]
+def _parameters(optimizer: Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
-def _load_module(name: str, module: Any, saved: Mapping[str, Any]) -> None:
+@contextmanager
+def _fitting(name: str) -> Iterator[None]:
     try:
-        module.load_state_dict(saved)
-    except RuntimeError as error:
+        yield
+    except (RuntimeError, AttributeError, TypeError, ValueError) as error:
+        if isinstance(error, InputError | RunError) or is_out_of_memory(error):
+            raise
         raise InputError(
             f"{name} no longer fits this run's checkpoint. For a new run, change `task`. {error}"
-        ) from None
+        ) from error

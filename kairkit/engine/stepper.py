@@ -20,8 +20,9 @@ from kairkit.core.errors import InputError
 from kairkit.core.seed import seed_generators
 from kairkit.engine.discovery import find, optimizers
 from kairkit.engine.guard import Guard, changing_buffers
+from kairkit.engine.renewed import Renewals
 from kairkit.engine.transfers import copied_ahead, read_numbers
-from kairkit.engine.wrapper import Wrapper, gains_from_channels_last, to_channels_last
+from kairkit.engine.wrapper import Wrapper, gains_from_channels_last, like_sequence, to_channels_last
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -78,6 +79,9 @@ class Stepper:
         self.precision = self.options.precision or (fastest_precision(self.devices[0]) if self.options.fast else "fp32")
         self.scaler = torch.amp.GradScaler(self.devices[0].type, enabled=self.precision == "fp16")
         self.parts = 1  # micro-batches in the current step
+        self.renewed = Renewals()
+        self.stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()  # whose gradients the last step used up
+        self.loss_names: set[str] = set()  # the entries of `compute_losses` that have been minimised
         self._part = 0
         self._active = self._updating = self._judged = False
         self._objectives: list[Tensor] = []
@@ -130,6 +134,7 @@ class Stepper:
     def run(self, batch: Mapping[str, Any], step: int) -> None:
         """Feed the task each micro-batch and let it optimise."""
         seed, rank = self.task.opt_train.get("manual_seed") or 0, ranks.get_rank()
+        self.renewed.stale = set(Renewals.NAMES)
         with self._step(step, self.options.accumulation_steps) as wrappers:
             for number, part in enumerate(_split(batch, self.parts)):
                 self._part = number
@@ -149,6 +154,7 @@ class Stepper:
         if self._part == 0:
             for optimizer in optimizers(self.task).values():
                 optimizer.zero_grad()
+                self.stepped.add(optimizer)
         yield
         if self._part == self.parts - 1:
             self._update(step)
@@ -157,8 +163,9 @@ class Stepper:
         """Add the gradient of the losses' sum. An entry that carries no gradient is only logged."""
         if not isinstance(losses, Mapping) or not all(torch.as_tensor(v).numel() == 1 for v in losses.values()):
             raise InputError(f'{type(self.task).__name__}: losses are a dict of single numbers: {{"G_loss": loss}}.')
-        terms = [loss for loss in losses.values() if isinstance(loss, Tensor) and loss.requires_grad]
-        if not terms:
+        minimised = {name: loss for name, loss in losses.items() if isinstance(loss, Tensor) and loss.requires_grad}
+        self.loss_names |= minimised.keys()
+        if not (terms := list(minimised.values())):
             raise InputError(f"{type(self.task).__name__}: none of {list(losses)} depends on a trainable parameter.")
         objective = sum(terms[1:], terms[0])
         self.scaler.scale(objective / self.parts if self.parts > 1 else objective).backward()
@@ -187,6 +194,7 @@ class Stepper:
         self.guard.begin(module for name, module in find(self.task, nn.Module).items() if name != "netE")
         self.parts, self._part, self._objectives, self._log = parts, 0, [], {}
         self._active, self._judged = True, False
+        self.stepped.clear()
         try:
             yield wrappers
             if not self._judged:
@@ -195,6 +203,7 @@ class Stepper:
             self.guard.end(step, self.task.current_log() or {}, overflow_is_usual)
         finally:
             self._active, self.parts, self.guard.spoilt = False, 1, False
+            self.renewed.stale.clear()
         if ranks.get_world_size() > 1:
             ranks.copy_from_main(changing_buffers(wrappers))
 
@@ -224,6 +233,7 @@ class Stepper:
         """Guard a subclass that calls `backward` and `step` itself: without gradients, its step does nothing."""
         if self._updating or not self._active:
             return
+        self.stepped.add(optimizer)
         if self.scaler.is_enabled() or self.parts > 1:
             option = 'train.precision: "fp16"' if self.scaler.is_enabled() else "train.accumulation_steps"
             raise InputError(
@@ -251,7 +261,7 @@ def _split(batch: Any, parts: int) -> list[Any]:
     if isinstance(batch, Mapping):
         return [dict(zip(batch, values)) for values in zip(*(_split(value, parts) for value in batch.values()))]
     if isinstance(batch, list | tuple) and not isinstance(batch[0], str):  # collated member by member
-        return [list(values) for values in zip(*(_split(value, parts) for value in batch))]
+        return [like_sequence(batch, values) for values in zip(*(_split(value, parts) for value in batch))]
     if len(batch) % parts:
         raise InputError(f"train.accumulation_steps: {parts} does not divide the {len(batch)} samples of each process.")
     size = len(batch) // parts

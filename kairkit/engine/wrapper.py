@@ -1,7 +1,7 @@
 """What `model_to_device` returns: a network with its devices, its precision and its gradient exchange."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Set
 from contextlib import nullcontext
 from typing import Any
 
@@ -21,6 +21,12 @@ class Wrapper(nn.DataParallel):
     network alone: around a whole step it would reuse its half-precision copies of weights that were since updated.
     """
 
+    not_saved = ("exchange_gradients", "exchanged", "_compiled", "_ddp")
+    exchange_gradients = True  # false for all but the last micro-batch of a step
+    exchanged: Set[int] = frozenset()  # ids of the parameters whose gradients DDP has averaged in this step
+    _compiled: Callable[..., Any] | None = None
+    _ddp: tuple[DistributedDataParallel, set[int]] | None = None  # a tuple, so as not to be a child module
+
     def __init__(
         self,
         module: nn.Module,
@@ -38,12 +44,8 @@ class Wrapper(nn.DataParallel):
         self.precision = precision
         if precision != torch.float32 and self.device.type == "cpu":
             _widen_single_columns(module)
-        self.exchange_gradients = True  # false for all but the last micro-batch of a step
-        self.exchanged: set[int] = set()  # ids of the parameters whose gradients DDP has averaged in this step
         self._compile = compile
-        self._compiled: Callable[..., Any] | None = None
         self._ddp_options = ddp_options
-        self._ddp: tuple[DistributedDataParallel, set[int]] | None = None  # a tuple, so as not to be a child module
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self.precision == torch.float32 or not self.module.training:
@@ -139,11 +141,16 @@ def map_tensors(value: Any, function: Callable[[Tensor], Any]) -> Any:
     """Apply `function` to the tensors in nested dicts, lists and tuples."""
     if isinstance(value, Tensor):
         return function(value)
-    if type(value) in (list, tuple):
-        return type(value)(map_tensors(item, function) for item in value)
+    if type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_make")):
+        return like_sequence(value, (map_tensors(item, function) for item in value))
     if isinstance(value, dict):
         return {key: map_tensors(item, function) for key, item in value.items()}
     return value
+
+
+def like_sequence(sequence: Any, items: Iterable[Any]) -> Any:
+    """`items` as a list, tuple or named tuple of the same type."""
+    return getattr(sequence, "_make", type(sequence))(items)
 
 
 def _average_in_rank_order(_: object, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:

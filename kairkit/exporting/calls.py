@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import torch
@@ -11,8 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kairkit.core.errors import InputError
+from kairkit.engine.state import TaskState
 from kairkit.engine.wrapper import bare
-from kairkit.inference.pictures import PictureTask, image_channels
+from kairkit.inference.agreement import ComparedTask, has_own_hook, hook_replaced, probe_pair
+from kairkit.inference.pictures import image_channels
 from kairkit.inference.tiling import run_padded
 from kairkit.nn.limits import limits_of
 from kairkit.nn.onnx import OnnxNetwork, tensors_of
@@ -25,10 +27,11 @@ _PROBE_SIDE = 64
 logger = logging.getLogger("train")
 
 
-class ExportedTask(ScoredTask, PictureTask, Protocol):
+class ExportedTask(ScoredTask, ComparedTask, Protocol):
     """What an export needs of a task. It may also have `tested_part`, `example_input` or `photo_batches`."""
 
     opt_train: dict[str, Any]
+    state: TaskState
 
     def __init__(self, opt: dict[str, Any]) -> None: ...
     def load_for_testing(self) -> None: ...
@@ -78,6 +81,25 @@ class Call:
         return [member for member in tensors_of(output) if isinstance(member, Tensor)]
 
 
+class HookAsNetwork(nn.Module):
+    """A task's `input_to_result`, with all the networks that it may call. `call` shows what it does to sizes."""
+
+    def __init__(self, task: ExportedTask, call: "Call | None") -> None:
+        super().__init__()
+        self.parts, self.hook = nn.ModuleList(task.state.modules()), task.input_to_result
+        self.onnx_obstacle = getattr(bare(task.netG), "onnx_obstacle", None)
+        self.eval()
+        limits, scale, channels = limits_of(bare(task.netG)), None, None
+        if call is not None and (L := call.tensors[0]).ndim == 4:
+            with torch.no_grad():
+                E, channels = run_padded(self, L, limits) if limits.scale else None, L.shape[1]
+            scale = E.shape[-1] // L.shape[-1] if isinstance(E, Tensor) and E.ndim == 4 else None
+        self.limits = replace(limits, in_channels=channels, out_channels=None, scale=scale or None)
+
+    def forward(self, L: Tensor) -> Any:
+        return self.hook(L)
+
+
 class _Caught(BaseException):
     """Ends a test at G's door. No `except Exception` of a task's stops it."""
 
@@ -87,8 +109,8 @@ def tested_part(task: ExportedTask) -> str:
     return getattr(task, "tested_part", "")
 
 
-def recorded_calls(task: ExportedTask, batches: Iterable[Mapping[str, Any]]) -> Iterator[Call]:
-    """For each batch, the arguments of the first pass through G when it is tested. G itself does not run.
+def recorded_calls(task: ExportedTask, batches: Iterable[Mapping[str, Any]], of_hook: bool = False) -> Iterator[Call]:
+    """For each batch, the arguments of the first pass through G, or the task's hook, when it is tested. Neither runs.
 
     A batch that does not reach G ends the calls.
     """
@@ -99,7 +121,12 @@ def recorded_calls(task: ExportedTask, batches: Iterable[Mapping[str, Any]]) -> 
     tested = bare(task.netG).get_submodule(tested_part(task))
     for batch in batches:
         try:
-            with tested.register_forward_pre_hook(catch, with_kwargs=True), torch.no_grad():
+            with (
+                hook_replaced(task, lambda L: catch(tested, (L,), {}))
+                if of_hook
+                else tested.register_forward_pre_hook(catch, with_kwargs=True),
+                task.evaluating(),
+            ):
                 task.feed_data(batch)
                 task.test()
         except _Caught as caught:
@@ -111,20 +138,29 @@ def recorded_calls(task: ExportedTask, batches: Iterable[Mapping[str, Any]]) -> 
         yield call
 
 
-def made_up_call(task: ExportedTask) -> Call | None:
+def made_up_call(task: ExportedTask, of_hook: bool = False) -> Call | None:
     """A call without data: from the task's `example_input`, which is G's argument or a batch, or from a photo."""
     if hasattr(task, "example_input"):
         example = task.example_input()
         if not isinstance(example, Mapping):
             return Call(tuple(tensors_of(example)), {})
-    elif hasattr(task, "photo_batches"):
-        test = task.opt["test"] = dict(task.opt.get("test") or {})
-        test["sigma"] = test.get("sigma") or 25  # any level serves, since it stays an input
-        coarse = torch.rand(1, image_channels(task), 8, 8, generator=torch.Generator().manual_seed(0))
-        example = task.photo_batches()(F.interpolate(coarse, _PROBE_SIDE, mode="bilinear"))
+    elif hasattr(task, "photo_batches") or has_own_hook(task):
+        example = made_up_batch(task)
     else:
         return None
-    return next(recorded_calls(task, [example]), None)
+    try:
+        return next(recorded_calls(task, [example], of_hook), None)
+    except KeyError:  # its dataset gives more than pictures
+        return None
+
+
+def made_up_batch(task: ExportedTask) -> dict[str, Any]:
+    if not hasattr(task, "photo_batches"):
+        return probe_pair(task.opt)
+    test = task.opt["test"] = dict(task.opt.get("test") or {})
+    test["sigma"] = test.get("sigma") or 25  # any level serves, since it stays an input
+    pair = probe_pair({**task.opt, "n_channels": image_channels(task)})
+    return pair | task.photo_batches()(pair["L"])
 
 
 def gives_pictures(network: nn.Module, call: Call) -> bool:

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from kairkit.config.schema import Options
+from kairkit.config.user_code import is_reference
 from kairkit.core.errors import InputError, RunError
 from kairkit.core.files import atomic_write
 from kairkit.engine.wrapper import bare
@@ -25,6 +26,8 @@ from kairkit.exporting import calls as export_calls
 from kairkit.exporting import int8 as export_int8
 from kairkit.exporting import onnx as export_onnx
 from kairkit.exporting.calls import Call, ExportedTask, shape_of
+from kairkit.inference.agreement import has_own_hook, require_agreement
+from kairkit.nn.onnx import WholeGraph
 from kairkit.run.evaluation import evaluate
 from kairkit.run.report.terminal import format_score
 from kairkit.weights.files import read_weights, save_weights
@@ -70,7 +73,12 @@ class Export:
         self.options = ExportOptions.read(self.task.opt.get("export"), where="export")
         self.whole = bare(self.task.netG).eval()
         # A file of weights holds all of G, and a graph only what testing runs.
-        self.part = export_calls.tested_part(self.task) if self.kind in ("onnx", "int8") else ""
+        self.is_graph = self.kind in ("onnx", "int8")
+        self.of_hook = self.is_graph and has_own_hook(self.task)
+        self.part = export_calls.tested_part(self.task) if self.is_graph and not self.of_hook else ""
+        if self.is_graph and is_reference(str(self.task.opt.get("model"))):
+            batches = chain([export_calls.made_up_batch(self.task)], islice(self.test() if self.test else (), 1))
+            require_agreement(self.task, batches, for_graph=True)
         self.network = self._network_of(self.task)
         self.source = read_weights(self.task.opt["path"]["pretrained_netG"], self.task.opt_train.get("G_param_key"))
 
@@ -125,7 +133,7 @@ class Export:
         quantised = self._load(draft)
 
         calls = self._samples(self.test or self.calibration, 8)
-        pairs = [(call.outputs(quantised.netG)[0], call.outputs(self.network)[0]) for call in calls]
+        pairs = [(call.outputs(self._network_of(quantised))[0], call.outputs(self.network)[0]) for call in calls]
         tolerance = _INT8_TOLERANCE_FOR_PICTURES if self._pictures else _INT8_TOLERANCE
         self.say(_judge("Difference", *noise_and_spread(pairs), "RMS", self.options.tolerance or tolerance))
         self.say(f"Size: {_megabytes(exact)} as float ONNX, {_megabytes(draft)} as int8.")
@@ -153,8 +161,8 @@ class Export:
 
     @cached_property
     def _call(self) -> Call | None:
-        recorded = export_calls.recorded_calls(self.task, self.test()) if self.test else iter(())
-        return next(recorded, None) or export_calls.made_up_call(self.task)
+        recorded = export_calls.recorded_calls(self.task, self.test(), self.of_hook) if self.test else iter(())
+        return next(recorded, None) or export_calls.made_up_call(self.task, self.of_hook)
 
     @cached_property
     def _pictures(self) -> bool:
@@ -174,7 +182,7 @@ class Export:
     def _samples(self, batches: Batches, count: int) -> list[Call]:
         """Calls of one sample each, as the data has them but for the middle of a large picture."""
         calls: list[Call] = []
-        for call in export_calls.recorded_calls(self.task, batches()):
+        for call in export_calls.recorded_calls(self.task, batches(), self.of_hook):
             fitted = export_calls.fitted(call, self._trials[0][0], self._pictures)
             calls += export_calls.split(fitted, _LARGEST_SIDE if self._pictures else None)
             if len(calls) >= count:
@@ -217,6 +225,10 @@ class Export:
         return list(zip(*outputs))
 
     def _network_of(self, task: ExportedTask) -> nn.Module:
+        if isinstance(task.netG, WholeGraph):
+            return task.netG.graph
+        if self.of_hook:
+            return export_calls.HookAsNetwork(task, self._call)
         return bare(task.netG).eval().get_submodule(self.part)
 
     def _load(self, path: Path) -> ExportedTask:

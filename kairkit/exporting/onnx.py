@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kairkit.core.errors import InputError, import_extra
-from kairkit.exporting.calls import Call
+from kairkit.core.errors import InputError, import_extra, raise_if_out_of_memory
+from kairkit.exporting.calls import Call, HookAsNetwork
 from kairkit.nn.limits import limits_of
 from kairkit.nn.onnx import constants_of, tensors_of
 from kairkit.nn.padding import pad_to_multiple
@@ -55,6 +55,7 @@ def write_onnx(
     """
     graph = _Graph(network, call).eval()
     interface: dict[str, Any] = {**_interface(network, call), "part": part}
+    interface |= {"whole": True} if isinstance(network, HookAsNetwork) else {}
     count = interface["outputs"] or 1
     names = count if isinstance(count, list) else ["output", *(f"output_{index}" for index in range(1, count))]
     axes = [_free_axes(call, tensor, free_size) for tensor in call.tensors]
@@ -73,6 +74,7 @@ def write_onnx(
             assert program is not None
             model = program.model_proto
     except Exception as error:  # tracing runs arbitrary code on stand-ins for tensors, and any error may come of it
+        raise_if_out_of_memory(error)
         raise InputError(f"torch cannot trace it with free sizes ({first_cause(error)})") from error
     for part in (model.graph, *model.graph.node):
         del part.metadata_props[:]  # stack traces, with this computer's paths

@@ -6,11 +6,11 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
-from kairkit.core.errors import InputError
-from kairkit.core.files import atomic_write, is_replaceable, require_folder
+from kairkit.core.errors import InputError, is_out_of_memory
+from kairkit.core.files import atomic_write, file_name, is_replaceable, require_folder
 from kairkit.core.folders import IMAGE_SUFFIXES, list_images, suffix_of
 from kairkit.media.imageio import Picture, encode_image
 
@@ -24,8 +24,8 @@ logger = logging.getLogger("train")
 def noting_failure(path: Path, failed: list[Path]) -> Iterator[None]:
     try:
         yield
-    except (InputError, RuntimeError, MemoryError) as error:
-        cause = str(error) or "Out of memory."
+    except (InputError, RuntimeError, MemoryError, OSError) as error:
+        cause = "Out of memory. Set test.tile, or lower it." if is_out_of_memory(error) else str(error)
         logger.error(cause if str(path) in cause else f"No result for {path}. {cause}")
         failed.append(path)
 
@@ -60,7 +60,7 @@ def plan_results(source: Path, output: Path) -> dict[Path, Path]:
 
     targets = {}
     for path in sorted(paths, key=lambda path: suffix_of(path) != ".png"):  # a PNG has first claim on its own name
-        plain = (output / path.relative_to(root)).with_suffix(".png")
+        plain = (output / path.relative_to(root)).with_name(file_name(path.stem, ".png"))
         targets[path] = target = next(filter(is_free, _names(plain, suffix_of(path))))
         taken.add(os.path.realpath(target).casefold())
         if target != plain:
@@ -69,10 +69,10 @@ def plan_results(source: Path, output: Path) -> dict[Path, Path]:
 
 
 def _names(plain: Path, suffix: str) -> Iterator[Path]:
-    stem = f"{plain.stem}_{'restored' if suffix in ('', '.png') else suffix[1:]}"
+    mark = f"_{'restored' if suffix in ('', '.png') else suffix[1:]}"
     yield plain
-    yield plain.with_stem(stem)
-    yield from (plain.with_stem(f"{stem}_{number}") for number in count(2))
+    for ending in chain([mark], (f"{mark}_{number}" for number in count(2))):
+        yield plain.with_name(file_name(plain.stem, f"{ending}.png"))
 
 
 def is_result(path: Path) -> bool:

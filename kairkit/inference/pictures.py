@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from kairkit.core.errors import InputError, RunError
+from kairkit.core.errors import InputError
 from kairkit.engine.wrapper import bare
+from kairkit.inference.agreement import has_own_hook
+from kairkit.inference.finite import require_finite
 from kairkit.media import held
 from kairkit.media.arrays import white_of
 from kairkit.media.imageio import Picture
@@ -73,8 +75,7 @@ def _quantise(E: torch.Tensor, dtype: np.dtype) -> np.ndarray:
     """C x h x w floats to h x w x C of this type, some rows at a time: a float copy of a large photo is costly."""
     bands = []
     for band in E.split(_ROWS_AT_ONCE, dim=1):
-        if not band.isfinite().all():
-            raise RunError("The model gave NaN or infinite values. Check its weights, and try full precision.")
+        require_finite(band)
         levels = band.float().clamp(0, 1)
         if dtype.kind != "f":
             levels.mul_(white_of(dtype)).round_()
@@ -83,6 +84,8 @@ def _quantise(E: torch.Tensor, dtype: np.dtype) -> np.ndarray:
 
 
 def image_channels(task: PictureTask) -> int:
+    if has_own_hook(task):  # which may hand G anything
+        return task.opt.get("n_channels") or 3
     limits = limits_of(bare(task.netG))
     channels = limits.out_channels or task.opt.get("n_channels") or 3
     return limits.in_channels if limits.in_channels in (1, 3) else channels

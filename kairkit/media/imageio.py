@@ -17,7 +17,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from kairkit.core.errors import InputError
+from kairkit.core.errors import InputError, raise_if_out_of_memory
 from kairkit.core.files import StrPath, atomic_write
 from kairkit.core.folders import IMAGE_SUFFIXES, suffix_of
 
@@ -207,7 +207,7 @@ def _open(path: StrPath) -> Iterator[tuple[Any, BinaryIO]]:
                     "Save it with 8 or 16 unsigned bits."
                 )
             yield image, file
-    except (InputError, MemoryError):
+    except InputError:
         raise
     except Image.DecompressionBombError:
         raise InputError(
@@ -219,6 +219,7 @@ def _open(path: StrPath) -> Iterator[tuple[Any, BinaryIO]]:
         cause = cause if os.path.getsize(path) else "the file is empty"
         raise InputError(f"Cannot read {path}: {cause}. Replace or remove it.") from None
     except Exception as error:  # on damaged data the decoders raise errors of many types
+        raise_if_out_of_memory(error)
         if isinstance(error, OSError) and error.filename:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from error
         raise InputError(f"Cannot read {path}: it is cut off or damaged ({error}). Replace or remove it.") from error

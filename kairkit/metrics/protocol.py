@@ -1,5 +1,6 @@
 """Scoring pictures by the papers' protocol."""
 
+import math
 import numbers
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -66,20 +67,24 @@ def score_visuals(visuals: Mapping[str, Any], opt: Mapping[str, Any]) -> dict[st
     return scores
 
 
-def higher_is_better(figure: str, opt: Mapping[str, Any]) -> bool:
-    """What the metric says. A task's own figure should rise, unless it is called a loss or an error."""
+def higher_is_better(figure: str, opt: Mapping[str, Any]) -> bool | None:
+    """What the metric of this name says. None for any other figure."""
     names = (opt.get("test") or {}).get("metrics") or ()
     chosen = {figure_name(name): name for name in names if is_reference(str(name)) or name in METRICS.entries}
-    if figure in chosen and (higher := metric_named(chosen[figure]).higher_is_better) is not None:
-        return higher
-    if "loss" in figure or "error" in figure:
-        return False
-    if figure in chosen:
+    if figure not in chosen:
+        return metric_named(figure).higher_is_better if figure in METRICS.entries else None
+    higher = metric_named(chosen[figure]).higher_is_better
+    if higher is None and "loss" not in figure and "error" not in figure:
         raise InputError(
             f"test.metrics: {figure} decides what is best, and does not say which way is better. "
             "Give it the attribute higher_is_better, or set train.best_mode."
         )
-    return True
+    return higher
+
+
+def is_perfect(figure: str, value: Any) -> bool:
+    """Whether this is the PSNR of two equal images."""
+    return isinstance(value, float) and value == math.inf and "psnr" in figure.lower()
 
 
 def require_same_shape(E: Tensor, H: Tensor) -> None:
@@ -100,13 +105,14 @@ def describe_protocol(opt: Mapping[str, Any]) -> str:
 
 
 def means(items: Sequence[Mapping[str, Any]]) -> dict[str, float]:
-    """Each number's mean over the samples that have it."""
+    """Each number's mean over the samples that have it. An infinite PSNR counts only if there is no other."""
     columns = defaultdict(list)
     for item in items:
         for name, value in item.items():
             if isinstance(value, numbers.Real):
                 columns[name].append(float(value))
-    return {name: fmean(values) for name, values in columns.items()}
+    counted = {name: [v for v in values if not is_perfect(name, v)] or values for name, values in columns.items()}
+    return {name: fmean(values) if all(map(math.isfinite, values)) else sum(values) for name, values in counted.items()}
 
 
 def _border(options: TestOptions, opt: Mapping[str, Any]) -> int:

@@ -56,6 +56,21 @@ class OnnxNetwork(nn.Module):
             raise InputError(f"{self.path} has the arguments {fixed} built in, but is given {constants}.")
 
 
+class InsideGraph(InputError):
+    """A task has called G, which is only to be had as a part of its exported `input_to_result`."""
+
+
+class WholeGraph(nn.Module):
+    """Stands in for G, where `graph` is all of the task's `input_to_result`."""
+
+    def __init__(self, graph: OnnxNetwork) -> None:
+        super().__init__()
+        self.graph, self.limits = graph, graph.limits
+
+    def forward(self, *_args: Any, **_kwargs: Any) -> Any:
+        raise InsideGraph(f"{self.graph.path} holds all of input_to_result(), but the task calls netG outside of that.")
+
+
 def constants_of(arguments: Sequence[Any]) -> list[str]:
     """The arguments that are no tensors, which an export builds in."""
     return [repr(value) for value in arguments if not isinstance(value, Tensor)]

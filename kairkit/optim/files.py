@@ -49,7 +49,11 @@ def set_optimizer_state(optimizer: Optimizer, saved: Any, source: str, *, keep_s
                 raise InputError(f"{source} belongs to another network: the shapes of its parameters differ.")
         settings = {} if keep_settings else {k: v for k, v in theirs.items() if k not in ("fused", "foreach")}
         groups.append({**ours, **settings, "params": theirs["params"]})
+    held = optimizer.param_groups
     optimizer.load_state_dict({"state": saved["state"], "param_groups": groups})
+    for group, loaded in zip(held, optimizer.param_groups):  # torch makes new ones, and a task may hold the old
+        group.update(loaded)
+    optimizer.param_groups = held
     for parameter, moments in optimizer.state.items():  # fused kernels take the memory layouts to be alike
         for name, moment in moments.items():
             if isinstance(moment, torch.Tensor) and moment.ndim > 1 and moment.shape == parameter.shape:

@@ -80,6 +80,7 @@ class Schedule:
         steps_per_epoch: Needed for lengths in epochs.
         total_steps: Needed for a cosine over the whole run.
         improved: For each validation so far, whether it set a new best.
+        head_start: Steps to add in counting epochs, if earlier steps had another batch size.
     """
 
     def __init__(
@@ -89,6 +90,7 @@ class Schedule:
         steps_per_epoch: float | None = None,
         total_steps: int | None = None,
         improved: Callable[[], Sequence[bool]] = tuple,
+        head_start: float = 0,
     ) -> None:
         self.optimizer, self.options, self.improved = optimizer, options, improved
         self.kind = options.type or ("MultiStepLR" if options.milestones else "constant")
@@ -104,6 +106,7 @@ class Schedule:
         if options.unit == "epoch" and not steps_per_epoch:
             raise InputError('A schedule with the unit "epoch" needs train.iters_per_epoch, which main_train.py sets.')
         epoch = steps_per_epoch if options.unit == "epoch" and steps_per_epoch else 1.0
+        self._head_start = head_start if options.unit == "epoch" else 0
         self._by_epoch = options.unit == "epoch" and not options.per_step
         self._steps_per_tick = epoch if self._by_epoch else 1.0  # the rate changes once a tick
         self._ticks_per_unit = 1.0 if self._by_epoch else epoch
@@ -140,7 +143,8 @@ class Schedule:
 
     def _tick(self, step: int) -> int:
         """Epochs count from 0 and steps from 1, so a warm-up in steps wastes none at rate zero."""
-        return math.floor(max(step - 1, 0) / self._steps_per_tick + 1e-9) if self._by_epoch else step
+        place = step + self._head_start
+        return math.floor(max(place - 1, 0) / self._steps_per_tick + 1e-9) if self._by_epoch else round(place)
 
     def _since_warmup(self, tick: int) -> int:
         return max(tick - self._warmup - (0 if self._by_epoch and not self._warmup else 1), 0)

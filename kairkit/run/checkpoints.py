@@ -7,7 +7,7 @@ import logging
 import re
 import struct
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from kairkit.core.files import PARTIAL_SUFFIX, atomic_write, checksum, sync_to_d
 from kairkit.run.journal import Journal
 from kairkit.weights.tensorfile import load_tensors
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2
 
 _MEMBER = re.compile(r"([0-9]+)_([A-Za-z0-9]+)\.pth")
 _SEAL_LENGTH = 64  # SHA-256 in hexadecimal
@@ -57,13 +57,23 @@ class Checkpoints:
         first_ours = min((found.step for found in sets if "state" in found.files), default=float("inf"))
         return max((found.step for found in sets if found.step < first_ours), default=-1)
 
-    def newest_whole(self, journal: Journal | None) -> tuple[Checkpoint | None, dict[int, str]]:
-        """The newest usable set, and by step what is wrong with each newer one. Changes nothing."""
-        sets, kair_step = self.sets(), self.kair_step(journal)
+    def newest_whole(
+        self, journal: Journal | None, *, networks_only: bool = False
+    ) -> tuple[Checkpoint | None, dict[int, str]]:
+        """The newest usable set, and by step what is wrong with each newer one. Changes nothing.
+
+        With `networks_only`, as for a test, a set needs neither its optimisers nor its state file.
+        """
+        kair_step, labels = self.kair_step(journal), self._labels()
+        sets = [found for found in self.sets() if found.step <= kair_step or labels & found.files.keys()]
         faults: dict[int, str] = {}
         for candidate, before in itertools.zip_longest(sets, sets[1:]):
             is_kairs = "state" not in candidate.files and candidate.step <= kair_step
-            fault = _fault_of_kairs(candidate, before) if is_kairs else self._fault(candidate)
+            if networks_only and "state" not in candidate.files:  # tidied, if that save is known to have completed
+                completed = is_kairs or (journal is not None and candidate.step <= journal.saved_step)
+                fault = _fault_of_networks(candidate) if completed else self._fault(candidate)
+            else:
+                fault = _fault_of_kairs(candidate, before) if is_kairs else self._fault(candidate, networks_only)
             if fault is None:
                 return candidate, faults
             faults[candidate.step] = fault
@@ -87,9 +97,15 @@ class Checkpoints:
             partial.unlink()
         return checkpoint
 
-    def seal(self, step: int, state: Mapping[str, Any]) -> None:
-        """Complete a set: write its state file, with the checksums of the files that are there already."""
-        files = [path for path in self._files_of(step) if path.name != f"{step}_state.pth"]
+    def stamps(self, step: int) -> dict[str, tuple[int, ...]]:
+        """For each file that is named after this step, something that changes when it is written."""
+        found = {path.name: path.stat() for path in self._files_of(step)}
+        return {name: (status.st_ino, status.st_size, status.st_mtime_ns) for name, status in found.items()}
+
+    def seal(self, step: int, state: Mapping[str, Any], names: Container[str] | None = None) -> None:
+        """Complete a set: write its state file, with the checksums of its other files. By default those are all."""
+        files = [path for path in self._files_of(step) if names is None or path.name in names]
+        files = [path for path in files if path.name != f"{step}_state.pth"]
         for path in files:  # a task's own `save` may not have
             sync_to_disk(path)
         buffer = io.BytesIO()
@@ -104,15 +120,16 @@ class Checkpoints:
             file.write(hashlib.sha256(content).hexdigest().encode())
 
     def prune(self, keep: int) -> None:
-        """Delete all but the newest `keep` sets. Only files that a state file lists are touched."""
+        """Delete all but the newest `keep` sets. Only files that a state file lists are touched, if still unchanged."""
         for old in [found for found in self.sets() if "state" in found.files][keep:]:
             state = _read_sealed(old.files["state"])
             if state is not None:
-                old.files["state"].unlink()
-                for name in state["files"]:
-                    (self.folder / Path(name).name).unlink(missing_ok=True)
+                for name, expected in _members(state).items():
+                    if (path := self.folder / Path(name).name).is_file() and checksum(path) == expected:
+                        path.unlink()
+                old.files["state"].unlink()  # last, so that after a kill the next pruning finds the rest
 
-    def _fault(self, checkpoint: Checkpoint) -> str | None:
+    def _fault(self, checkpoint: Checkpoint, networks_only: bool = False) -> str | None:
         if "state" not in checkpoint.files:
             return f"{some(path.name for path in checkpoint.files.values())} came without {checkpoint.step}_state.pth"
         path = checkpoint.files["state"]
@@ -121,7 +138,10 @@ class Checkpoints:
             return f"{path.name} is cut off or altered"
         if state["format"] > STATE_FORMAT:
             raise InputError(f"{path} has format {state['format']}, from a newer kairkit. Upgrade to resume it.")
-        for name, expected in state["files"].items():
+        tested = {f"{checkpoint.step}_{label}.pth" for label in ("GE" if "E" in checkpoint.files else "G")}
+        for name, expected in _members(state).items():
+            if networks_only and name not in tested:
+                continue
             if not (self.folder / name).is_file():
                 return f"{name} is missing"
             if checksum(self.folder / name) != expected:
@@ -129,10 +149,20 @@ class Checkpoints:
         return None
 
     def _files_of(self, step: int) -> list[Path]:
-        return sorted(p for p in self.folder.iterdir() if re.match(rf"0*{step}_", p.name) and p.is_file())
+        paths = self.folder.iterdir() if self.folder.is_dir() else ()
+        return sorted(p for p in paths if re.match(rf"0*{step}_", p.name) and p.is_file())
+
+    def _labels(self) -> set[str]:
+        """Of the files that this run saves, as against a user's own `100_mine.pth`."""
+        found = {label for checkpoint in self.sets() for label in checkpoint.files}
+        return {label for label in found if re.fullmatch(r"[A-Z]\w*|optimizer\w*|state", label)}
 
     def _move_aside(self, step: int) -> Path:
-        damaged, files = self.folder / "damaged", self._files_of(step)
+        state = _read_sealed(path) if (path := self.folder / f"{step}_state.pth").is_file() else None
+        labels, listed = self._labels(), _members(state) if state else {}
+        damaged = self.folder / "damaged"
+        saved = {f"{step}_{label}.pth" for label in labels} | listed.keys()
+        files = [path for path in self._files_of(step) if path.name.lstrip("0") in saved or path.name in saved]
         places = itertools.chain([damaged], (damaged / str(number) for number in itertools.count(2)))
         place = next(place for place in places if not any((place / path.name).exists() for path in files))
         place.mkdir(parents=True, exist_ok=True)
@@ -146,6 +176,17 @@ def _read_sealed(path: Path) -> dict[str, Any] | None:
     if hashlib.sha256(memoryview(content)[:-_SEAL_LENGTH]).hexdigest().encode() != content[-_SEAL_LENGTH:]:
         return None
     return torch.load(io.BytesIO(content), "cpu", weights_only=True)
+
+
+def _members(state: Mapping[str, Any]) -> dict[str, str]:
+    """Format 1 listed every file named after the step, the user's own too."""
+    ours = state["files"] if state["format"] > 1 else state["part_files"].values()
+    return {name: state["files"][name] for name in ours if name in state["files"]}
+
+
+def _fault_of_networks(checkpoint: Checkpoint) -> str | None:
+    networks = {label: path for label, path in checkpoint.files.items() if label in ("G", "E")}
+    return _fault_of_kairs(Checkpoint(checkpoint.step, networks), None)
 
 
 def _fault_of_kairs(checkpoint: Checkpoint, before: Checkpoint | None) -> str | None:

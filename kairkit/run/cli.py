@@ -10,6 +10,7 @@ from collections.abc import Callable
 from kairkit.core.errors import InputError, RunError
 from kairkit.core.memory import use_huge_pages
 from kairkit.core.names import claimed
+from kairkit.core.streams import unread_output_forgiven
 from kairkit.run.failures import failures_explained
 
 
@@ -36,11 +37,16 @@ def boolean(text: str) -> bool:
 
 def exit_status(command: Callable[[], int]) -> int:
     """Run a command. A failure with a known cause becomes one message; anything else keeps its traceback."""
-    from kairkit.core.logs import log_to_terminal
-
     use_huge_pages()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's code page, on Windows, cannot spell every file's name
         sys.stdout.reconfigure(errors="backslashreplace")
+    with unread_output_forgiven():
+        return _status_of(command)
+
+
+def _status_of(command: Callable[[], int]) -> int:
+    from kairkit.core.logs import log_to_terminal
+
     rank = int(os.environ.get("RANK") or 0)
     try:
         with claimed(), log_to_terminal(quiet=rank > 0), failures_explained():

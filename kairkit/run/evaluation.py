@@ -1,5 +1,6 @@
 """Scoring a test set with a task's hooks, shared between the ranks with each sample counted once."""
 
+import math
 import numbers
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -10,12 +11,15 @@ from typing import Any
 
 import cv2
 import numpy as np
-import torch
 from torch import Tensor
 
 from kairkit.core import ranks
+from kairkit.core.errors import some
+from kairkit.core.seed import seed_generators
 from kairkit.engine.transfers import batch_as_dict
+from kairkit.inference.finite import is_finite, watching_outputs
 from kairkit.media.arrays import tensor2uint
+from kairkit.metrics.protocol import is_perfect
 from kairkit.run.task import ScoredTask
 
 Item = dict[str, Any]
@@ -23,6 +27,7 @@ PictureSink = Callable[[str, Mapping[str, np.ndarray]], None]
 
 _NAME_KEYS = ("L_path", "H_path", "path", "name")
 _PANEL_SIDE = 384
+_FAILED = " failed"
 
 
 class Interrupted(Exception):
@@ -34,6 +39,8 @@ class Result:
     items: list[Item] = field(default_factory=list)
     """For each sample its `name` and scores."""
     summary: dict[str, Any] = field(default_factory=dict)
+    failed: list[str] = field(default_factory=list)
+    """The samples that were left out, as their output is not finite."""
 
     @property
     def mean(self) -> dict[str, float]:
@@ -52,6 +59,15 @@ class Result:
     def pictures(self) -> dict[str, np.ndarray]:
         return _pictures(self.summary)
 
+    def notice_of_perfect_samples(self) -> str | None:
+        for figure in (figure for figure, value in self.mean.items() if math.isfinite(value)):
+            if names := [item["name"] for item in self.items if is_perfect(figure, item.get(figure))]:
+                return (
+                    f"{figure} is infinite for {some(names, 3)}, which the mean leaves out. It is not comparable with "
+                    "a mean that has them: remove blank images from the test set."
+                )
+        return None
+
 
 def evaluate(
     task: ScoredTask,
@@ -60,36 +76,68 @@ def evaluate(
     pictures: int | None = 0,
     sink: PictureSink = lambda name, visuals: None,
     stopping: Callable[[], bool] = bool,
+    before_summary: Callable[[], object] = bool,
+    finite_only: bool = False,
 ) -> dict[str, Result]:
-    """The results of G, and of E if there is one. `sink` gets G's first `pictures` visuals, on rank 0."""
+    """The results of G, and of E if there is one. `sink` gets G's first `pictures` visuals, on rank 0.
+
+    Each hook is called in evaluation mode, whatever the one before it has left.
+    """
     results = {label: Result() for label in ("G", "E") if label == "G" or hasattr(task, "netE")}
     if "E" in results:  # only rank 0's average has seen the statistics that are saved
         ranks.copy_from_main(task.netE.buffers())
     seen: Counter[str] = Counter()
     rank, world_size = ranks.get_dist_info()
     for turn, batch in enumerate(rounds):
-        items, visuals = {}, {}
+        items: dict[str, list[Item]] = {}
+        visuals: dict[str, np.ndarray] = {}
         for label in results:
             if batch is None:
                 break
-            with torch.no_grad(), task.average_in_place() if label == "E" else nullcontext():
-                task.feed_data(batch)
-                task.test()
-                items[label] = _items(batch, task.current_scores())
-                if label == "G" and (pictures is None or turn * world_size + rank < pictures):
-                    visuals = _pictures(task.current_visuals() or {})
+            seed_generators("validation", turn * world_size + rank, device=task.device)
+            shown = label == "G" and (pictures is None or turn * world_size + rank < pictures)
+            with task.average_in_place() if label == "E" else nullcontext():
+                items[label], own = _test(task, batch, shown, finite_only)
+            visuals = own or visuals
         for items, visuals, stop in ranks.all_gather((items, visuals, stopping())):  # noqa: B020
             if stop:
                 raise Interrupted
             for position, item in enumerate(items.get("G", [])):
-                name = _unique(item["name"] or str(len(results["G"].items)), seen)
+                name = _unique(item["name"] or str(seen.total()), seen)
                 for label, result in results.items():
-                    result.items.append({**items[label][position], "name": name})
-                if position == 0 and visuals and rank == 0:
+                    if items[label][position].get(_FAILED):
+                        result.failed.append(name)
+                    else:
+                        result.items.append({**items[label][position], "name": name})
+                if position == 0 and visuals and rank == 0 and not item.get(_FAILED):
                     sink(name, visuals)
+    before_summary()
     for result in results.values():
-        result.summary = task.summarize_scores(result.items)
+        with task.evaluating():
+            result.summary = task.summarize_scores(result.items) if result.items or not result.failed else {}
     return results
+
+
+def _test(task: ScoredTask, batch: Any, shown: bool, finite_only: bool) -> tuple[list[Item], dict[str, np.ndarray]]:
+    """The batch's items, and if `shown` its pictures."""
+    with task.evaluating(), watching_outputs(task, finite_only) as spoilt:
+        task.feed_data(batch)
+        task.test()
+    with task.evaluating():
+        items = _items(batch, task.current_scores())
+    visuals = {}
+    if shown or (finite_only and len(items) == 1):
+        with task.evaluating():
+            visuals = task.current_visuals() or {}
+    if finite_only:
+        E = getattr(task, "E", None)
+        outputs = list(E) if isinstance(E, Tensor) and E.shape[:1] == (len(items),) else [None] * len(items)
+        for position, (item, output) in enumerate(zip(items, outputs)):
+            # Neither says it alone: a network may mask with infinity, and a metric be undefined for a sample.
+            scores = [value for name, value in item.items() if not is_perfect(name, value)] if spoilt else None
+            if not is_finite([output, None if position else visuals.get("E"), scores]):
+                item[_FAILED] = True
+    return items, _pictures(visuals) if shown else {}
 
 
 def side_by_side(visuals: Mapping[str, np.ndarray], side: int | None = _PANEL_SIDE) -> np.ndarray:

@@ -1,43 +1,65 @@
-"""Failures with a known cause and cure, as one message."""
+"""Failures with a known cause and cure, as one message.
+
+Each is told by its type or, where torch gives it none, by the code that raised it. A word in a text says nothing: it
+may be part of a file's name.
+"""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kairkit.core.errors import RunError
+from kairkit.core.errors import InputError, RunError, is_out_of_memory, raised_by
 
-# Failures from deep inside torch, recognised by their text, and the option that mends each.
-_KNOWN_FAILURES = {
-    r"shared memory|/torch_\w+|Bus error|shm": (
-        "The data workers ran out of shared memory. Lower datasets.train.dataloader_num_workers (0 needs none), "
-        "or enlarge /dev/shm (docker run --shm-size)."
-    ),
-    r"DataLoader worker .*(killed|exited)": (
-        "A data worker died, most often for lack of memory. Lower datasets.train.dataloader_num_workers, "
-        "or set it to 0 to see the cause."
-    ),
-    r"out of memory|can't allocate memory|not enough memory|^MemoryError": (
-        "Out of memory. In training, raise train.accumulation_steps (the batch stays the same) or lower "
-        "datasets.train.dataloader_batch_size or H_size. In testing, set test.tile."
-    ),
-    r"Expected to have finished reduction": (
-        'Some parameters got no gradient. Freeze them, or set "find_unused_parameters": true.'
-    ),
-    r"Connection (closed|reset) by peer|Broken pipe.*gloo|gloo.*Broken pipe": (
-        "Another process of this run has ended. The same command resumes from the last checkpoint."
-    ),
-}
+_OUT_OF_MEMORY = (
+    "Out of memory. In training, raise train.accumulation_steps (the batch stays the same) or lower "
+    "datasets.train.dataloader_batch_size or H_size. In testing, set test.tile."
+)
+_ONE_VALUE = (
+    "A normalisation layer got a single value for each channel, so it has no statistics. Raise "
+    "datasets.train.dataloader_batch_size or the image size, or lower train.accumulation_steps or the number of "
+    "processes: each micro-batch on each process needs two samples."
+)
+_TOO_LARGE = (
+    "The optimiser's step does not fit into a float. Lower its rate or its decay, such as train.G_optimizer_lr."
+)
+_NO_GRADIENT = 'Some parameters got no gradient. Freeze them, or set "find_unused_parameters": true.'
+_RANK_ENDED = "Another process of this run has ended. The same command resumes from the last checkpoint."
+# gloo may also fail inside a backward pass, and names its own source file first.
+_GLOO_LOST_PEER = re.compile(r"\[[^\]]*gloo[/\\]transport[^\]]*\].*(Connection (closed|reset) by peer|Broken pipe)")
 
 
 @contextmanager
 def failures_explained() -> Iterator[None]:
     try:
         yield
-    except RunError:
+    except (InputError, RunError):
         raise
-    except (RuntimeError, MemoryError, OSError) as error:
-        text = f"{'MemoryError' if isinstance(error, MemoryError) else ''} {error} {error.__cause__ or ''}".strip()
-        advice = next((advice for pattern, advice in _KNOWN_FAILURES.items() if re.search(pattern, text)), None)
-        if advice is None:
+    except Exception as error:
+        if (known := _explain(error)) is None:
             raise
-        raise RunError(f"{advice}\n({str(error).strip().rpartition(chr(10))[2][:300]})") from error
+        detail = str(error).strip().rpartition("\n")[2][:300]
+        raise known[0](f"{known[1]}\n({detail})" if detail else known[1]) from error
+
+
+def _explain(error: Exception) -> tuple[type[Exception], str] | None:
+    if is_out_of_memory(error):
+        return RunError, _OUT_OF_MEMORY
+    if "torch" not in sys.modules:
+        return None
+    import torch.distributed as dist
+
+    from kairkit.stream.loaders import advice_on_workers
+
+    source, text = raised_by(error), str(error)
+    if advice := advice_on_workers(error):
+        return RunError, advice
+    if source in ("torch.nn.functional:_verify_batch_size", "torch.nn.functional:_verify_spatial_size"):
+        return InputError, _ONE_VALUE
+    if source.startswith(("torch.optim.", "kairkit.optim.")) and text.startswith("value cannot be converted"):
+        return InputError, _TOO_LARGE
+    if source.startswith("torch.nn.parallel.") and text.startswith("Expected to have finished reduction"):
+        return RunError, _NO_GRADIENT
+    if isinstance(error, getattr(dist, "DistNetworkError", ())) and dist.is_initialized():
+        return RunError, _RANK_ENDED
+    return (RunError, _RANK_ENDED) if isinstance(error, RuntimeError) and _GLOO_LOST_PEER.match(text) else None

@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -26,46 +26,88 @@ class Journal:
     """The figure that decides what is best."""
     mode: str = "max"
     validations: list[dict[str, Any]] = field(default_factory=list)
-    """For each validation its `step`, and `metric`'s value under `G` and perhaps `E`."""
+    """For each validation its `step`, the `interval` then, and `metric`'s value under `G` and perhaps `E`.
+    `steered` marks one that changed the task."""
+    test_set: dict[str, Any] | None = None
+    """The `files` and `options` that `metric` is taken on."""
+    earlier: list[dict[str, Any]] = field(default_factory=list)
+    """The validations by another metric or test set: each `step`, and if it was regular whether it `improved`."""
+    kept: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By label, a record that was set after the step to which the run has fallen back."""
 
     @classmethod
     def read(cls, folder: Path) -> "Journal | None":
         try:
-            values = json.loads((folder / NAME).read_bytes())
-            return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})
+            return cls.of(json.loads((folder / NAME).read_bytes()))
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (ValueError, TypeError):
             logger.warning(f"{folder / NAME} is damaged. The checkpoints' own copy is used.")
             return None
 
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> "Journal":
+        return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})
+
     def write(self, folder: Path) -> None:
         with atomic_write(folder / NAME) as file:
             file.write(json.dumps(asdict(self), indent=1).encode())
 
     def has_validated(self, step: int) -> bool:
-        return any(validation["step"] == step for validation in self.validations)
+        return any(validation["step"] == step for validation in (*self.validations, *self.earlier))
 
     def records(self, label: str) -> Iterator[dict[str, Any]]:
         """The validations at which G or E scored better than ever before."""
         best = -math.inf
         for validation in self.validations:
-            if (merit := self._merit(validation, label)) > best:
+            if (merit := self.merit(validation, label)) > best:
                 best = merit
                 yield validation
 
+    def best(self, label: str) -> dict[str, Any] | None:
+        """The first validation with the best score, also among those of steps that are to come again."""
+        candidates = [self.kept.get(label), *self.records(label)]
+        return max(filter(None, candidates), key=lambda record: self.merit(record, label), default=None)
+
     def improvements(self, interval: int) -> list[bool]:
-        """For each regular validation, whether G or E set a record. One at the end of a shorter run does not count."""
-        regular = [validation for validation in self.validations if interval and validation["step"] % interval == 0]
-        journal = Journal(self.seed, mode=self.mode, validations=regular)
-        steps = {record["step"] for label in "GE" for record in journal.records(label)}
-        return [validation["step"] in steps for validation in regular]
+        """For each regular validation, whether G or E set a record. One at the end of a shorter run does not count.
+
+        `interval` stands in where a validation has none of its own.
+        """
+        before = [validation["improved"] for validation in self.earlier if "improved" in validation]
+        return before + list(self._improved(interval).values())
+
+    def misses(self, interval: int) -> int:
+        """Regular validations since the last record."""
+        improved = list(self._improved(interval).values())
+        return improved[::-1].index(True) if True in improved else len(improved)
+
+    def fall_back(self, step: int) -> None:
+        """Forget the validations after `step`, but not the records that they set."""
+        self.kept = {label: best for label in "GE" if (best := self.best(label))}
+        self.validations = [validation for validation in self.validations if validation["step"] <= step]
+        self.earlier = [validation for validation in self.earlier if validation["step"] <= step]
+        self.kept = {label: best for label, best in self.kept.items() if best not in self.validations}
+
+    def start_afresh(self, interval: int) -> None:
+        """No score so far is a record any more. A rate that has fallen stays down."""
+        improved = self._improved(interval)
+        steps = (validation["step"] for validation in self.validations)
+        self.earlier += [{"step": step} | ({"improved": improved[step]} if step in improved else {}) for step in steps]
+        self.validations, self.kept = [], {}
 
     def better_label(self) -> str:
         """E if it scored better than G at the last validation."""
         last = self.validations[-1] if self.validations else {}
-        return "E" if self._merit(last, "E") > self._merit(last, "G") else "G"
+        return "E" if self.merit(last, "E") > self.merit(last, "G") else "G"
 
-    def _merit(self, validation: dict[str, Any], label: str) -> float:
+    def merit(self, validation: Mapping[str, Any], label: str) -> float:
+        """The score, turned so that higher is better."""
         score = validation.get(label, math.nan)
         return -math.inf if math.isnan(score) else score if self.mode == "max" else -score
+
+    def _improved(self, interval: int) -> dict[int, bool]:
+        regular = [v for v in self.validations if (every := v.get("interval", interval)) and v["step"] % every == 0]
+        journal = Journal(self.seed, mode=self.mode, validations=regular)
+        steps = {record["step"] for label in "GE" for record in journal.records(label)}
+        return {validation["step"]: validation["step"] in steps for validation in regular}

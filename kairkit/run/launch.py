@@ -79,7 +79,7 @@ def _start_ranks(count: int, restart: Callable[[], int]) -> int:
                 pass
         except torch.multiprocessing.ProcessExitedException as ended:
             codes = [process.exitcode for process in ranks.processes]
-            if stop.status and ended.exit_code in (130, 143, -2, -15):
+            if stop.status and ended.exit_code in (130, 143, -1, -2, -15):
                 return stop.status
             if ended.exit_code < 0:
                 raise RunError(f"Rank {ended.error_index} was killed by {ended.signal_name}.") from None

@@ -23,7 +23,7 @@ class Progress:
         self._first = self._step = done
         self._waiting = self._working = 0.0
         self._last_line = time.monotonic()
-        shown = sys.stderr.isatty() and get_rank() == 0
+        shown = bool(sys.stderr and sys.stderr.isatty()) and get_rank() == 0
         tqdm.monitor_interval = 0
         self._bar = tqdm(initial=done, total=total, unit="step", dynamic_ncols=True, leave=False, disable=not shown)
 
@@ -46,6 +46,12 @@ class Progress:
             self._bar.update()
         elif time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self.report()
+
+    def announce_first(self, log: Mapping[str, float], interval: int) -> None:
+        """So that a run with few lines shows at once that it trains."""
+        losses = "".join(f", {name} {float(value):.3e}" for name, value in log.items())
+        then = f" From here on there is a line every {interval:,} steps." if interval else ""
+        logger.info(f"The first step, {self._step:,}, took {self._waiting + self._working:.2g} s{losses}.{then}")
 
     @property
     def waiting_share(self) -> float:

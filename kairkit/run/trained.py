@@ -78,7 +78,7 @@ def newest_weights(opt: Mapping[str, Any]) -> str:
     """Of the run's newest whole step: E if it scored better at the last validation, else G."""
     folder = Path(opt["path"]["task"], "models")
     journal = Journal.read(folder)
-    checkpoint, faults = Checkpoints(folder).newest_whole(journal)
+    checkpoint, faults = Checkpoints(folder).newest_whole(journal, networks_only=True)
     for step, fault in faults.items():
         logger.warning(f"Passing over step {step}: {fault}.")
     if checkpoint is None or "G" not in checkpoint.files:

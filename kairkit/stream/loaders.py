@@ -19,13 +19,23 @@ from torch.utils.data import DataLoader, Dataset, default_collate
 from kairkit.config.schema import Options
 from kairkit.config.user_code import mount_user_folder, require_importable, user_folders
 from kairkit.core.devices import usable_cores
-from kairkit.core.errors import InputError
+from kairkit.core.errors import InputError, RunError, is_out_of_memory, raised_by
 from kairkit.core.ranks import get_dist_info
 from kairkit.core.seed import seed_generators
 from kairkit.core.signals import STOP_SIGNALS, exit_with_parent, stop_signals_held
-from kairkit.stream.sampler import Stream
+from kairkit.core.streams import forgive_unread_output
+from kairkit.stream.sampler import Position, Stream
 
 Batch = dict[str, Any]
+
+_NO_SHARED_MEMORY = (
+    "The data workers ran out of shared memory. Lower datasets.train.dataloader_num_workers (0 needs none), "
+    "or enlarge /dev/shm (docker run --shm-size)."
+)
+_WORKER_DIED = (
+    "A data worker died, most often for lack of memory. Lower datasets.train.dataloader_num_workers, "
+    "or set it to 0 to see the cause."
+)
 
 logger = logging.getLogger("train")
 
@@ -56,11 +66,18 @@ class _Batches(Dataset):
     def samples(self, number: int) -> Iterator[Any]:
         raise NotImplementedError
 
-    def __getitem__(self, number: int) -> Batch | InputError:
+    def __getitem__(self, number: int) -> Batch | Exception:
+        """A known failure is returned. Raised in a worker, it would arrive as a text with its traceback."""
         try:
             return getattr(self.dataset, "collate", _collate)(list(self.samples(number)))
-        except InputError as error:
-            return error  # raised in a worker, it would arrive wrapped in a traceback
+        except (InputError, RunError) as error:
+            return error
+        except Exception as error:
+            if advice := advice_on_workers(error):
+                return RunError(f"{advice}\n({error})")
+            if is_out_of_memory(error):
+                return MemoryError(str(error))
+            raise
 
     @contextmanager
     def load(self, numbers: Iterable[int], pin_memory: bool = False) -> Iterator[Iterator[Batch]]:
@@ -114,8 +131,28 @@ class TrainLoader(_Batches):
             )
         self.stream = Stream(len(dataset), batch_size, seed, self.options.dataloader_shuffle)
         logger.info(f"Number of train images: {len(dataset):,d}, iters: {self.stream.steps_for(1):,d}")
+        if self.world_size > 1:
+            share = batch_size // self.world_size
+            logger.info(f"The batch of {batch_size} is shared: {share} for each rank, on {self.world_size} processes.")
         if len(dataset) < batch_size:
             logger.info(f"A batch of {batch_size} is larger than the training set, so images repeat within it.")
+
+    def plan(self, lengths: dict[str, Any], position: Position | None = None) -> None:
+        """Go on from a checkpoint's `position`, and restate the `train` section's lengths in steps."""
+        stream = self.stream
+        if position:
+            stream.go_on_from(position)
+        lengths["iters_per_epoch"] = stream.size / stream.batch_size
+        lengths["iters_head_start"] = stream.offset / stream.batch_size
+        if lengths["total_epoch"] is not None:
+            steps = max(stream.steps_for(lengths["total_epoch"]), 0)
+            lengths["total_iter"] = steps if lengths["total_iter"] is None else min(steps, lengths["total_iter"])
+            if position and (position.batch_size, position.size or stream.size) != (stream.batch_size, stream.size):
+                logger.info(
+                    f"{stream.position(position.step).drawn / stream.size:.4g} of {lengths['total_epoch']:g} epochs "
+                    f"are done. With batches of {stream.batch_size} from {stream.size:,} samples, the last ends at "
+                    f"step {max(steps, position.step):,}."
+                )
 
     def samples(self, number: int) -> Iterator[Any]:
         if hasattr(self.dataset, "set_step"):
@@ -160,26 +197,47 @@ class _Mount:
         return mount_user_folder, (self.folder,)
 
 
+def advice_on_workers(error: BaseException) -> str | None:
+    """For torch's reports of shared memory that cannot be had, and of a worker's death."""
+    source = raised_by(error)
+    if source.startswith("torch.storage:") and "share" in source:
+        return _NO_SHARED_MEMORY
+    if source.startswith("torch.utils.data._utils.signal_handling:"):
+        return _NO_SHARED_MEMORY if "Bus error" in str(error) else _WORKER_DIED
+    return None
+
+
 def _collate(samples: list[Any]) -> Batch:
     try:
         return default_collate(samples)
-    except RuntimeError as error:
-        if "equal size" not in str(error) and "not resizable" not in str(error):
+    except RuntimeError:
+        mappings = (sample for sample in samples if isinstance(sample, Mapping))
+        shapes = {str({k: shape for k, v in sample.items() if (shape := _shape(v))}) for sample in mappings}
+        if len(shapes) < 2:
             raise
-        shapes = {str({k: tuple(v.shape) for k, v in s.items() if hasattr(v, "shape")}) for s in samples}
         raise InputError(f"The samples of a batch must have one size, but there are {sorted(shapes)[:3]}.") from None
 
 
-def _raising(batches: Iterator[Batch | InputError], workers: set[BaseProcess]) -> Iterator[Batch]:
-    try:
-        for batch in batches:
-            if isinstance(batch, InputError):
-                raise batch
-            yield batch
-    except (OSError, EOFError, RuntimeError) as error:
-        if death := _death_among(workers):
-            raise RuntimeError(death) from error
-        raise
+def _shape(value: Any) -> Any:
+    if isinstance(value, Mapping | list | tuple):
+        return [_shape(item) for item in (value.values() if isinstance(value, Mapping) else value)]
+    return tuple(getattr(value, "shape", ()))
+
+
+def _raising(batches: Iterator[Batch | Exception], workers: set[BaseProcess]) -> Iterator[Batch]:
+    while True:
+        try:
+            batch = next(batches)
+        except StopIteration:
+            return
+        except (OSError, EOFError, RuntimeError) as error:
+            handed_on = raised_by(error) == "torch._utils:reraise"  # a living worker has raised it
+            if not handed_on and (death := _death_among(workers)):
+                raise RunError(death) from error
+            raise
+        if isinstance(batch, Exception):
+            raise batch
+        yield batch
 
 
 def _death_among(workers: set[BaseProcess]) -> str | None:
@@ -190,7 +248,8 @@ def _death_among(workers: set[BaseProcess]) -> str | None:
             worker.join()
         if status := worker.exitcode:
             cause = f"was killed by signal: {signal.strsignal(-status)}" if status < 0 else f"exited with {status}"
-            return f"DataLoader worker (pid {worker.pid}) {cause}."
+            advice = _NO_SHARED_MEMORY if -status == getattr(signal, "SIGBUS", None) else _WORKER_DIED
+            return f"{advice}\n(Process {worker.pid} {cause}.)"
     return None
 
 
@@ -210,5 +269,6 @@ def _unchanged(batch: Any) -> Any:
 def _prepare_worker(_: int) -> None:
     for number in STOP_SIGNALS:  # the trainer decides when to stop, and needs the current batch to get there
         signal.signal(number, signal.SIG_IGN)
+    forgive_unread_output()
     exit_with_parent()
     cv2.setNumThreads(0)

@@ -9,6 +9,16 @@ from numpy.typing import NDArray
 from kairkit.core.seed import derive_seed
 
 
+@dataclass(frozen=True)
+class Position:
+    """How far a stream had come after a step."""
+
+    step: int
+    drawn: int
+    size: int | None
+    batch_size: int
+
+
 @dataclass
 class Stream:
     """An endless run of samples, numbered from 0, that passes over a dataset again and again.
@@ -21,10 +31,19 @@ class Stream:
     seed: int
     shuffle: bool = True
     _order: tuple[int, NDArray[np.int64]] | None = field(default=None, repr=False)
+    offset: int = 0
+    """Added to each number, if earlier steps had another batch size or dataset."""
+
+    def position(self, step: int) -> Position:
+        return Position(step, self._drawn(step), self.size, self.batch_size)
+
+    def go_on_from(self, position: Position) -> None:
+        """The epochs that are done stay done."""
+        self.offset = position.drawn * self.size // (position.size or self.size) - position.step * self.batch_size
 
     def samples(self, step: int, rank: int = 0, world_size: int = 1) -> range:
         share = self.batch_size // world_size
-        first = (step - 1) * self.batch_size + rank * share
+        first = self._drawn(step - 1) + rank * share
         return range(first, first + share)
 
     def index(self, sample: int) -> int:
@@ -38,7 +57,11 @@ class Stream:
 
     def epoch(self, step: int) -> int:
         """The pass, from 0, in which a step begins."""
-        return max(step - 1, 0) * self.batch_size // self.size
+        return max(self._drawn(max(step - 1, 0)), 0) // self.size
 
     def steps_for(self, epochs: float) -> int:
-        return math.ceil(epochs * self.size / self.batch_size)
+        """The step that completes so many passes."""
+        return math.ceil((epochs * self.size - self.offset) / self.batch_size)
+
+    def _drawn(self, step: int) -> int:
+        return step * self.batch_size + self.offset

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
 from torch import nn
 
@@ -19,19 +20,20 @@ class _Unseen(NamedTuple):
     refused: Literal["always", "in testing", "never"]
     """Otherwise a difference warns: fine-tuning and ablations make some on purpose."""
     effect: Callable[[Any], Any] = lambda value: value
-    """What of a value counts. None: it cannot be compared."""
+    """What of a value counts. None: it cannot be judged, and only warns."""
 
 
-# Keys that change what a network computes, and need not change the shape of any tensor.
+# Keys that change what a network computes, and need not change the shape of any tensor. Any other key warns.
 _UNSEEN = {
     "net_type": _Unseen("in testing", lambda name: None if is_reference(str(name)) else str(name).lower()),
     "act_mode": _Unseen("in testing", lambda mode: str(mode)[-1:].lower()),  # a BatchNorm may have been folded since
     "img_range": _Unseen("in testing"),
     "backbone.variant": _Unseen("always", lambda name: str(name).startswith("tf")),  # folding and rounding keep it
     **{f"backbone.{key}": _Unseen("always") for key in ("stride_on", "padding", "bn_eps", "strides", "downsample")},
-    **{key: _Unseen("never") for key in ("ratios", "scales", "scale_factor", "do_norm", "use_lang", "use_img")},
 }
+_ONLY_IN_TRAINING = {f"backbone.{key}" for key in ("frozen", "pretrained", "calibration_batches")}
 _HARMLESS = {"use_checkpoint", "drop_path_rate", "dropout"}  # they change neither the weights nor their use
+_compared: WeakKeyDictionary[nn.Module, set[str]] = WeakKeyDictionary()  # several layers of loading ask
 
 
 def spec_differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
@@ -54,23 +56,31 @@ def require_same_network(network: nn.Module, path: StrPath, *, testing: bool = F
     """Refuse, or warn of, a file of ours whose tensors would fit `network` and compute something else.
 
     Args:
-        testing: Refuse what only testing refuses too, and leave the warnings to the loading that follows.
+        testing: Refuse what only testing refuses too.
         within: Compare only the keys that begin so, such as `backbone.`.
     """
-    if not (built := getattr(network, "spec", None)):
+    if not (built := getattr(network, "spec", None)) or str(path) in _compared.setdefault(network, set()):
         return
     try:
         section, trained = described_network(path)
     except InputError:  # loading comes next, with the user's own key, and says what is wrong
         return
+    if is_reference(str(trained.get("net_type"))) and trained["net_type"] == built.get("net_type"):
+        keys = dict.fromkeys([*trained, *built])  # what `**kwargs` takes is in a spec only where it is given
+        trained, built = keys | dict(trained), keys | dict(built)
+    texts = []
     for key, old, new in spec_differences(trained, built):
-        if (rule := _UNSEEN.get(key)) is None or not key.startswith(within):
-            continue
+        rule = _UNSEEN.get(key, _Unseen("never"))
         effects = [rule.effect(old), rule.effect(new)]
-        if None in effects or effects[0] == effects[1]:
+        if not key.startswith(within) or key in _ONLY_IN_TRAINING or (effects[0] == effects[1] is not None):
             continue
-        text = f"{path} was trained with {section}.{key} {json.dumps(old)}, but the options say {json.dumps(new)}."
-        if rule.refused == "always" or (testing and rule.refused == "in testing"):
-            raise InputError(f"{text} Even if its tensors fit, they would give wrong results.")
-        if not testing:
-            logger.warning(text)
+        texts.append(
+            f"{path} was trained with {section}.{key} {json.dumps(old)}, but the options say {json.dumps(new)}."
+        )
+        if None not in effects and (rule.refused == "always" or (testing and rule.refused == "in testing")):
+            raise InputError(f"{texts[-1]} Even if its tensors fit, they would give wrong results.")
+        if key == "net_type":  # another network's keys mean something else
+            break
+    for text in texts:
+        logger.warning(text)
+    _compared[network].add(str(path))

@@ -57,7 +57,7 @@ def read_weights(path: StrPath, param_key: str | None = "params") -> Weights:
 
 def read_description(path: StrPath, param_key: str | None = "params") -> dict[str, Any]:
     """What a weights file or an ONNX file says of itself. Empty for a foreign one."""
-    return (onnx_description(path) if is_onnx(path) else read_weights(path, param_key).description) or {}
+    return (_sound(onnx_description(path), path) if is_onnx(path) else read_weights(path, param_key).description) or {}
 
 
 def save_weights(
@@ -285,4 +285,20 @@ def _description(state: Mapping[str, Any], path: StrPath) -> dict[str, Any] | No
     except (ValueError, TypeError, RecursionError):
         logger.warning(f"The description in {path} is damaged, and is ignored.")
         return None
-    return description if isinstance(description, dict) else None
+    return _sound(description, path)
+
+
+def _sound(description: Any, path: StrPath) -> dict[str, Any] | None:
+    if not isinstance(description, dict):
+        return None
+    options = description.get("options", {})
+    sections = [options, description.get("meta") or {}]
+    sections += (
+        [spec for key, spec in options.items() if key.startswith("net") and spec] if type(options) is dict else []
+    )
+    if not all(isinstance(section, dict) for section in sections):
+        raise InputError(
+            f"The description in {path} is damaged: its options and its meta are not sections. Copy the file again, or "
+            "save its tensors anew as a plain dict."
+        )
+    return description

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from kairkit.core.errors import InputError, import_extra
+from kairkit.core.errors import InputError, import_extra, raise_if_out_of_memory
 from kairkit.core.files import StrPath
 from kairkit.core.folders import suffix_of
 from kairkit.weights.tensorfile import DESCRIPTION_KEY
@@ -36,6 +36,7 @@ def open_session(path: StrPath, threads: int | None = None, optimize: bool = Tru
     try:
         return runtime.InferenceSession(os.fspath(path), options, providers=["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors have no common base
+        raise_if_out_of_memory(error)
         raise InputError(f"Cannot read {path}: {str(error).strip()} Export or copy it again.") from error
 
 

@@ -1,19 +1,24 @@
 """Opening files of tensors, judged by their content. Nothing in a file is ever imported or executed."""
 
+import errno
 import os
+import pickle
 import re
 import warnings
 import zipfile
+import zlib
 from collections import OrderedDict
 from typing import Any
 
 import torch
 
-from kairkit.core.errors import InputError
+from kairkit.core.cache import file_key
+from kairkit.core.errors import InputError, RunError, is_out_of_memory
 from kairkit.core.files import StrPath
 
 DESCRIPTION_KEY = "kairkit"
 
+_sound_files: set[str] = set()
 _MAX_FOREIGN_NAMES = 200
 _REFUSED_NAME = re.compile(r"GLOBAL (\S+) (?:was not an allowed global|whose module)")
 _RUNS_CODE = re.compile(r"(os|posix|nt|sys|subprocess|runpy|importlib)\..*|eval|exec|compile|open|__import__")
@@ -59,11 +64,39 @@ def load_tensors(path: StrPath, *, foreign_objects: bool = False) -> Any:
         raise InputError(f"Cannot read {path}: {cause}.") from error
     try:
         is_safetensors = head[4:9] == b"\0\0\0\0{"  # a 64-bit length, then a JSON header
+        if head.startswith(b"PK") and (member := _failing_member(path)):
+            raise InputError(
+                f"Cannot read {path}: it is damaged: its part {member} fails its CRC. Copy or download it again."
+            )
         return _load_safetensors(path) if is_safetensors else _load_pickled(path, foreign_objects)
-    except (InputError, MemoryError):
+    except InputError:
         raise
     except Exception as error:  # on damaged data the readers raise errors of many types
+        if is_out_of_memory(error):
+            raise RunError(
+                f"There is not enough memory to read {path}, of {os.path.getsize(path) / 1e6:,.0f} MB. "
+                "Free some, or raise this job's limit."
+            ) from error
         raise InputError(f"Cannot read {path}: {_diagnose(path, head, error)}") from error
+
+
+def _failing_member(path: StrPath) -> str | None:
+    """torch writes a CRC for each part of its archive, and does not look at it. A file is read for that once."""
+    if (key := file_key(path)) not in _sound_files:
+        try:
+            archive = zipfile.ZipFile(path)
+        except zipfile.BadZipFile:  # loading comes next, and says more
+            return None
+        with archive:
+            for member in filter(lambda member: member.CRC, archive.infolist()):  # torch can be told to write 0
+                try:
+                    with archive.open(member) as content:
+                        while content.read(1 << 22):
+                            pass
+                except (zipfile.BadZipFile, zlib.error, EOFError):
+                    return member.filename
+        _sound_files.add(key)
+    return None
 
 
 def _load_safetensors(path: StrPath) -> OrderedDict[str, torch.Tensor]:
@@ -87,7 +120,7 @@ def _load_pickled(path: StrPath, foreign_objects: bool) -> Any:
             with open(path, "rb") as file, torch.serialization.safe_globals(allowed), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 return torch.load(file, map_location="cpu", weights_only=True)
-        except Exception as error:
+        except pickle.UnpicklingError as error:
             refused = _REFUSED_NAME.search(str(error))
             if not refused:
                 raise
@@ -107,19 +140,22 @@ def _diagnose(path: StrPath, head: bytes, error: Exception) -> str:
     for start, mistake in _MISTAKES.items():
         if head.lstrip().startswith(start):
             return f"{mistake}."
-    if zipfile.is_zipfile(path):
-        if "TorchScript" in str(error):
+    if isinstance(error, OSError) and error.errno == errno.EIO:
+        return f"{error.strerror}. The disk or the connection to it has failed."
+    if (names := _archived_names(path)) is not None:
+        if any(name.endswith("/constants.pkl") for name in names):
             return f"it is a TorchScript program, and code in a file is never run. {_ASK_FOR_STATE_DICT}"
-        if not _has_pickle(path):
+        if not any(name.endswith("/data.pkl") for name in names):
             return "it is a zip archive, but not one that torch.save wrote. Unpack it and name the weights inside."
-    if head.startswith(b"\x80\x04") or re.search("Unsupported operand 149|Can only", str(error)):
+    refused = isinstance(error, pickle.UnpicklingError) and re.search("Unsupported operand 149|Can only", str(error))
+    if refused or head.startswith(b"\x80\x04"):
         return f"it is a kind of pickle that cannot be read without running it. {_ASK_FOR_STATE_DICT}"
     return "it is cut off or damaged, or was not written by torch.save or safetensors. Copy or download it again."
 
 
-def _has_pickle(path: StrPath) -> bool:
+def _archived_names(path: StrPath) -> list[str] | None:
     try:
         with zipfile.ZipFile(path) as archive:
-            return any(name.endswith("/data.pkl") for name in archive.namelist())
-    except zipfile.BadZipFile:
-        return True  # damaged, rather than of another kind
+            return archive.namelist()
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        return None

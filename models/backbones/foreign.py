@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from kairkit.config.user_code import load_reference
-from kairkit.core.errors import InputError, UnknownName, import_extra, nearest, suggesting
+from kairkit.core.errors import InputError, UnknownName, import_extra, nearest, raise_if_out_of_memory, suggesting
 
 from .base import IMAGENET_MEAN, IMAGENET_STD, Backbone, store_as
 
@@ -165,6 +165,7 @@ def _downloading(name: str, pretrained: bool) -> Iterator[None]:
     except TypeError as error:
         raise InputError(f"{name} does not take these `arguments`: {error}") from error
     except Exception as error:  # each library's client has errors of its own
+        raise_if_out_of_memory(error)
         if not pretrained:
             raise
         raise InputError(

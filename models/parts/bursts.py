@@ -11,7 +11,7 @@ import torch
 from tqdm import tqdm
 
 from kairkit.core.errors import InputError
-from kairkit.core.files import StrPath, require_folder, require_replaceable
+from kairkit.core.files import StrPath, file_name, require_folder, require_replaceable
 from kairkit.inference.outputs import is_result, noting_failure, write_result
 from kairkit.inference.pictures import Restore, restore_picture
 from kairkit.media import held
@@ -39,7 +39,7 @@ def restore_bursts(restore: Restore, source: StrPath, output: StrPath) -> int:
     for scene, paths in tqdm(scenes.items(), desc="Denoising", unit="burst", disable=None):
         name = source.name if scene == source else scene.relative_to(source)
         with noting_failure(scene, failed), torch.no_grad():
-            _restore_burst(restore, paths, output / f"{name}.png")
+            _restore_burst(restore, paths, (output / name).with_name(file_name(Path(name).name, ".png")))
     logger.info(f"Denoised {len(scenes) - len(failed):,} of {len(scenes):,} bursts into {output}")
     return len(failed)
 

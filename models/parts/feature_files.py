@@ -14,6 +14,7 @@ from tqdm import tqdm
 from kairkit.core.errors import InputError
 from kairkit.core.files import atomic_write, require_replaceable
 from kairkit.core.folders import list_images
+from kairkit.inference.finite import require_finite
 from kairkit.inference.outputs import noting_failure
 from kairkit.inference.request import Request
 from kairkit.media.imageio import read_image
@@ -34,16 +35,18 @@ def write_features(encode: Callable[[Tensor], Tensor], request: Request, prepara
     failed: list[Path] = []
     files, features = [], []
     for start in tqdm(range(0, len(paths), _IMAGES_AT_ONCE), desc="Encoding", unit="batch", disable=None):
-        images = []
+        images = {}
         for path in paths[start : start + _IMAGES_AT_ONCE]:
             with noting_failure(path, failed):
-                images.append(prepare(read_image(path), preparation))
+                images[path] = prepare(read_image(path), preparation)
+        for path, vector in zip(images, encode(torch.stack([*images.values()])).cpu() if images else ()):
+            with noting_failure(path, failed):
+                require_finite(vector)
                 files.append(path.relative_to(source).as_posix() if source.is_dir() else path.name)
-        if images:
-            features.append(encode(torch.stack(images)).cpu().numpy())
+                features.append(vector.numpy())
     if files:
         with atomic_write(target) as file:
-            np.savez(file, files=np.array(files), features=np.concatenate(features))
+            np.savez(file, files=np.array(files), features=np.stack(features))
         logger.info(f"The features of {len(files):,} of {len(paths):,} images are in {target}")
     return len(failed)
 

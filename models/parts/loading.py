@@ -1,8 +1,10 @@
 """Which weights a task starts from, and what its own weights files say of themselves."""
 
 import logging
+import re
 from collections.abc import Mapping
-from pathlib import PureWindowsPath
+from contextlib import suppress
+from pathlib import Path, PureWindowsPath
 from typing import Any, Protocol
 
 import pydantic
@@ -10,15 +12,17 @@ from torch import nn
 
 from kairkit.config.schema import Block, Options
 from kairkit.config.user_code import is_reference
-from kairkit.core.errors import InputError
+from kairkit.core.errors import InputError, some
 from kairkit.engine.discovery import networks
 from kairkit.engine.state import TaskState
 from kairkit.engine.wrapper import bare
-from kairkit.nn.onnx import OnnxNetwork
+from kairkit.inference.agreement import HOOK
+from kairkit.nn.onnx import OnnxNetwork, WholeGraph
 from kairkit.weights.description import require_same_network
-from kairkit.weights.files import load_backbone
+from kairkit.weights.files import load_backbone, read_description
 from kairkit.weights.newest import encoder_file
 from kairkit.weights.onnx import is_onnx
+from kairkit.weights.tensorfile import load_tensors
 
 DESCRIPTION_FORMAT = 1
 
@@ -71,7 +75,7 @@ class LoadedTask(Protocol):
 def load_networks(task: LoadedTask) -> None:
     paths = task.opt.get("path") or {}
     for label, network in networks(task).items():
-        if isinstance(network, OnnxNetwork):  # it is its own file
+        if isinstance(network, OnnxNetwork | WholeGraph):  # it is its own file
             continue
         options = ParamOptions.read(task.opt_train, f"{label}_param_", "train")
         key = options.key or ("params_ema" if label == "E" else "params")
@@ -98,12 +102,41 @@ def load_networks(task: LoadedTask) -> None:
 def load_trained(task: LoadedTask) -> None:
     path = task.opt["path"]["pretrained_netG"]
     require_same_network(bare(task.netG), path, testing=True)
+    is_users = is_reference(str(task.opt.get("model")))
+    _compare_tasks(task, path, is_users)
     if is_onnx(path):
-        task.netG = OnnxNetwork(path, like=bare(task.netG))
+        task.netG = graph = OnnxNetwork(path, like=bare(task.netG))
+        if graph.interface.get("whole"):
+            task.netG, vars(task)[HOOK] = WholeGraph(graph), graph.forward
         task.state.note_file(task.netG, path)
     task.load()
     if not task.state.has_loaded(bare(task.netG)):  # a `load` of the user's that only trains
         task.load_network(path, task.netG)
+    if is_users and not isinstance(task.netG, WholeGraph):
+        _load_the_rest(task, Path(path))
+
+
+def _compare_tasks(task: LoadedTask, path: str, is_users: bool) -> None:
+    """A task of the user's may feed G in its own way. A graph of its hook holds that way."""
+    with suppress(InputError):  # loading comes next, and says what is wrong
+        description = read_description(path)
+        then = description.get("options", {}).get("model")
+        now = _task_name(task.opt)
+        whole = (description.get("interface") or {}).get("whole")
+        if then not in (None, now) and (is_users or is_reference(str(then))) and not whole:
+            logger.warning(f'{path} was trained with model "{then}", but the options say "{now}".')
+
+
+def _load_the_rest(task: LoadedTask, path: Path) -> None:
+    """A result may depend on more than G: on another network, or on a number that training has set."""
+    step = re.fullmatch(r"([0-9]+)_[GE]\.pth", path.name)
+    if step and (state_file := path.with_name(f"{step[1]}_state.pth")).is_file():
+        task.state.restore_for_testing(load_tensors(state_file), path.parent)
+    elif untrained := task.state.unloaded():
+        logger.warning(
+            f"{path} holds only G, so {some(untrained)} stays as it is built. If the result depends on it, name "
+            "weights that lie with the other files of their step, such as 5000_G.pth in the run's folder."
+        )
 
 
 def optimizer_file(opt: Mapping[str, Any], label: str) -> str | None:
@@ -117,9 +150,7 @@ def optimizer_file(opt: Mapping[str, Any], label: str) -> str | None:
 
 def describe(opt: Mapping[str, Any], network: nn.Module, label: str, step: int) -> dict[str, Any]:
     """Nothing here depends on the time or the folder, so equal runs write equal files."""
-    source, colon, name = str(opt.get("model")).rpartition(":")
-    options = {key: opt.get(key) for key in ("scale", "n_channels")}
-    options["model"] = PureWindowsPath(source).name + colon + name  # splits at either kind of slash
+    options = {key: opt.get(key) for key in ("scale", "n_channels")} | {"model": _task_name(opt)}
     options["netG" if label == "E" else f"net{label}"] = getattr(network, "spec", None)
     return {
         "format": DESCRIPTION_FORMAT,
@@ -129,6 +160,11 @@ def describe(opt: Mapping[str, Any], network: nn.Module, label: str, step: int) 
         "options": options,
         "meta": opt.get("meta") or {},
     }
+
+
+def _task_name(opt: Mapping[str, Any]) -> str:
+    source, colon, name = str(opt.get("model")).rpartition(":")
+    return PureWindowsPath(source).name + colon + name  # splits at either kind of slash
 
 
 def _start_backbone(network: nn.Module, source: str) -> None:

@@ -1,9 +1,10 @@
 """Running an image-to-image task on the user's own photos, which come without what a dataset would add."""
 
 import logging
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from itertools import chain
+from typing import Any, Protocol, TypeGuard
 
 import torch
 from torch import Tensor
@@ -11,12 +12,22 @@ from torch import Tensor
 from kairkit.core.errors import InputError
 from kairkit.degradations.kernels import kernel_code, srmd_basis, srmd_test_kernel
 from kairkit.engine.wrapper import bare, to_channels_last
+from kairkit.inference.agreement import (
+    ComparedTask,
+    first_trial,
+    has_own_hook,
+    is_result,
+    probe_pair,
+    refusal,
+    require_agreement,
+)
 from kairkit.inference.photo_files import restore_files
-from kairkit.inference.pictures import PictureTask, Restore, image_channels
+from kairkit.inference.pictures import Restore, image_channels
 from kairkit.inference.request import Request
-from kairkit.inference.tiling import run_network
+from kairkit.inference.tiling import run_network, run_padded
 from kairkit.metrics.protocol import TestOptions
 from kairkit.nn.limits import limits_of
+from kairkit.nn.onnx import WholeGraph
 
 from ..select_network import NETWORKS
 
@@ -25,15 +36,14 @@ _CODE_LENGTH = 15
 logger = logging.getLogger("train")
 
 
-class PhotoTask(PictureTask, Protocol):
-    device: torch.device
+class PhotoTask(ComparedTask, Protocol):
     is_train: Any
-
-    def evaluating(self) -> AbstractContextManager[None]: ...
+    batch: dict[str, Any]
+    test_batches: Callable[[], Iterable[Mapping[str, Any]]]
 
 
 def restore_photos(task: PhotoTask, request: Request, restore: Restore | None = None) -> int:
-    """Write `restore`'s result for each photo. By default that is G's, at any size."""
+    """Write `restore`'s result for each photo. By default that is `input_to_result`'s, at any size."""
     if request.output is None:
         raise InputError("--input needs --output, the folder for the results.")
     restore, channels = restorer(task, restore)
@@ -43,14 +53,47 @@ def restore_photos(task: PhotoTask, request: Request, restore: Restore | None = 
 
 def restorer(task: PhotoTask, restore: Restore | None = None) -> tuple[Restore, int | None]:
     """The function for a photo, from a file or from memory, and the channels that it takes."""
-    options, limits = TestOptions.read(task.opt.get("test"), where="test"), limits_of(bare(task.netG))
-
-    def run_G(L: Tensor) -> Tensor:
-        L = L.to(task.device)
-        return run_network(task.netG, L, limits, tile=options.tile, overlap=options.tile_overlap, x8=options.x8)
-
+    if restore:
+        _take_fastest_layout(task)
+        return restore, image_channels(task)
+    channels = limits_of(bare(task.netG)).in_channels
+    if not isinstance(task.netG, WholeGraph):
+        channels = require_agreement(task, chain([probe_pair(task.opt)], task.test_batches())) or channels
     _take_fastest_layout(task)
-    return (restore, image_channels(task)) if restore else (run_G, limits.in_channels or task.opt.get("n_channels"))
+    return partial(_result, task), channels or task.opt.get("n_channels")
+
+
+def renew_result(task: PhotoTask) -> None:
+    """After `compute_losses` in a test: let `E` be what `--input` would give, by the task's hook and `test` options."""
+    L, E, H = (getattr(task, name, task.batch.get(name)) for name in "LEH")
+    options, is_hooked = TestOptions.read(task.opt.get("test"), where="test"), has_own_hook(task)
+    if not (is_hooked or options.x8 or options.tile) or not _is_pictures(L) or not _is_pictures(H if E is None else E):
+        return
+    if not is_hooked:
+        if E is None:
+            return
+        if not is_result(run_padded(task.input_to_result, L, limits_of(bare(task.netG))), E):
+            raise InputError(f"test.{'x8' if options.x8 else 'tile'}: {refusal(task)}")
+    vars(task)["E"] = _result(task, L)
+
+
+def require_shown_result(task: PhotoTask, to_batch: Callable[[Tensor], dict[str, Tensor]]) -> None:
+    """For a task whose `test` leaves the result in `E`: refuse it if validation shows and scores something else."""
+    pair = probe_pair({**task.opt, "n_channels": image_channels(task)})
+    trial = first_trial(task, chain([pair | to_batch(pair["L"])], task.test_batches()))
+    shown, E = trial.picture("E") if trial else None, getattr(task, "E", None)
+    if shown is not None and _is_pictures(E) and not is_result(E, shown):
+        raise refusal(task)
+
+
+def _result(task: PhotoTask, L: Tensor) -> Tensor:
+    options, limits = TestOptions.read(task.opt.get("test"), where="test"), limits_of(bare(task.netG))
+    L = L.to(task.device)
+    return run_network(task.input_to_result, L, limits, tile=options.tile, overlap=options.tile_overlap, x8=options.x8)
+
+
+def _is_pictures(value: Any) -> TypeGuard[Tensor]:
+    return isinstance(value, Tensor) and value.ndim == 4
 
 
 def _take_fastest_layout(task: PhotoTask) -> None:
@@ -84,7 +127,7 @@ def noise_level(opt: Mapping[str, Any]) -> float:
 
 def extra_planes(task: PhotoTask) -> Tensor:
     """The values of the constant planes that G takes after the image: SRMD's kernel code, then the noise level."""
-    count = (limits_of(bare(task.netG)).in_channels or image_channels(task)) - image_channels(task)
+    count = max((limits_of(bare(task.netG)).in_channels or 0) - image_channels(task), 0)
     if count not in (0, 1, _CODE_LENGTH, _CODE_LENGTH + 1):
         raise InputError(f"netG takes {count} planes besides the image, and photos do not say what they hold.")
     values: list[float] = []

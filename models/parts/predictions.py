@@ -17,6 +17,7 @@ from kairkit.core.errors import InputError, RunError
 from kairkit.core.files import StrPath, atomic_write, require_replaceable
 from kairkit.core.folders import list_images, suffix_of
 from kairkit.inference.answers import Label
+from kairkit.inference.finite import require_finite
 from kairkit.inference.request import Request
 from kairkit.media.imageio import read_image
 from kairkit.media.preparation import prepare
@@ -54,8 +55,7 @@ def label_of(logits: Tensor, classes: Sequence[str]) -> Label:
 
 
 def _ranked(logits: Tensor, classes: Sequence[str]) -> list[tuple[str, float]]:
-    if not logits.isfinite().all():
-        raise RunError("The model gave NaN or infinite values. Check its weights.")
+    require_finite(logits)
     chances, labels = (column.tolist() for column in logits.softmax(0).sort(descending=True, stable=True))
     return [(classes[label], chance) for label, chance in zip(labels, chances)]
 

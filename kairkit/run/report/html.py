@@ -81,7 +81,7 @@ class Report:
 
     def _best(self) -> Iterator[dict[str, Any]]:
         for label in "GE":
-            for record in list(self._journal.records(label))[-1:]:
+            if record := self._journal.best(label):
                 yield {"label": label, "step": record["step"], "value": record[label]}
 
     def _take_over(self) -> None:
@@ -113,6 +113,13 @@ def read_data(path: Path) -> dict[str, Any]:
     if found is None:
         raise ValueError(f"{path} is not a run report.")
     return json.loads(found[1])
+
+
+def says_finished(folder: Path) -> bool:
+    """Whether the run's last start came to its end, of which the report is the last word."""
+    with suppress(OSError, ValueError, KeyError, TypeError):  # no page, or a damaged one
+        return str(read_data(folder / NAME)["state"]).startswith("Finished")
+    return False
 
 
 def _option_groups(section: Mapping[str, Any], name: str = "") -> Iterator[dict[str, Any]]:

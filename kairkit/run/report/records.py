@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 from tensorboardX import summary
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
@@ -33,7 +34,8 @@ class Records:
         with self._writing():
             _cut_lines(folder / METRICS, stands)
             for path in folder.glob("events.out.tfevents.*.kairkit"):
-                _cut_events(path, stands)
+                with suppress(OSError):  # curves that show a step twice are no reason not to train
+                    _cut_events(path, stands)
             self._lines = open(folder / METRICS, "a", encoding="utf-8")  # noqa: SIM115
             # tensorboardX's SummaryWriter queues its events, so a kill could lose steps that a checkpoint covers.
             self._events = EventsWriter(str(folder / "events"), f".{time.time_ns()}.{uuid.uuid4().hex[:4]}.kairkit")
@@ -133,7 +135,13 @@ def _cut_events(path: Path, stands: Callable[[int, str], bool]) -> None:
             (length,) = struct.unpack("<Q", header[:8])
             if length == 0 or end + length + 16 > size:
                 break
-            event = Event.FromString(file.read(length + 4)[:length])
+            content, check = file.read(length), file.read(4)
+            try:
+                event = Event.FromString(content)
+            except DecodeError:  # a power cut leaves zeros, and TensorBoard reads no further either
+                break
+            if not any(check):
+                break
             if event.summary.value and not stands(event.step, event.summary.value[0].tag.partition("/")[0]):
                 break
             end += length + 16

@@ -29,7 +29,9 @@ def format_result(result: Result) -> str:
 
 
 def result_json(result: Result) -> dict[str, Any]:
-    return {"mean": result.mean, "items": result.plain_items, **result.tables}
+    return {"mean": result.mean, "items": result.plain_items, **result.tables} | (
+        {"failed": result.failed} if result.failed else {}
+    )
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:

@@ -1,0 +1,77 @@
+"""Every object that can be reached from a task, each once, with the shortest way to it."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from torch.optim import Optimizer
+
+from kairkit.engine.discovery import find
+from kairkit.engine.tracking.objects import KEYS, Objects, Slot
+from kairkit.engine.tracking.values import PLAIN, objects_in
+from kairkit.optim.schedules import Schedule
+
+_MODULE_DICTS = re.compile(r"\._(?:modules|parameters|buffers)\['([^']*)'\]")
+
+
+class TrackedTask(Protocol):
+    stepper: Any
+    state: Any
+
+
+@dataclass
+class Node:
+    target: Any
+    path: str
+    """As in Python, from the task: `.losses[0].calls`. A member of a set has no lasting place, and is `[?]`."""
+    slots: dict[Slot, Any]
+
+
+class Graph:
+    def __init__(self, task: TrackedTask) -> None:
+        self.task, self.objects = task, Objects(task)
+
+    def read(self, target: Any) -> dict[Slot, Any]:
+        """Without the engine's own parts, and the moments of the optimisers, which have files."""
+        if target is self.task.stepper or target is self.task.state or type(target) is Schedule:
+            return {}
+        slots = self.objects.read(target)
+        if isinstance(target, Optimizer) and any(target is own for own in find(self.task, Optimizer).values()):
+            del slots[".", "state"]
+        return slots
+
+    def walk(self) -> dict[int, Node]:
+        """By `id`. Ways through sets come last."""
+        nodes: dict[int, Node] = {}
+        ordered, unordered = deque([("", self.task)]), deque[tuple[str, Any]]()
+        while ordered or unordered:
+            path, target = (ordered or unordered).popleft()
+            if id(target) not in nodes:
+                node = nodes[id(target)] = Node(target, path, self.read(target))
+                for way, child in self._children(node):
+                    (unordered if "[?]" in way else ordered).append((way, child))
+        return nodes
+
+    def _children(self, node: Node) -> Iterator[tuple[str, Any]]:
+        for number, (slot, value) in enumerate(node.slots.items()):
+            if type(value) not in PLAIN:
+                yield from objects_in(value, node.path + place_of(slot, number))
+        if node.slots and not isinstance(node.target, type):
+            for number, base in enumerate(type(node.target).__mro__):
+                if self.objects.is_own(base.__module__):
+                    yield f"{node.path}.__class__{'.__base__' * number}", base
+
+
+def place_of(slot: Slot, number: int = 0) -> str:
+    how, key = slot
+    if how == "[]":
+        return f"[{key!r}]" if next(objects_in(key), None) is None else f"[#{number}]"
+    return f".{key}" if how else ".keys()" if slot == KEYS else ""
+
+
+def spelled(path: str) -> str:
+    """A path as its author would write it."""
+    path = _MODULE_DICTS.sub(r".\1", path).replace(".__base__", "").replace(".__class__", "")
+    return f"self{path}"

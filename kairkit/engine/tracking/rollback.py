@@ -1,0 +1,57 @@
+"""Undoing what a block of code does to a task."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor
+
+from kairkit.engine.tracking.fingerprints import fingerprint
+from kairkit.engine.tracking.graph import Graph, Node
+from kairkit.engine.tracking.objects import GENERATORS, GONE, Slot, write
+from kairkit.engine.tracking.values import Content, same
+
+
+class Rollback:
+    """Holds a copy of the task's tensors on the CPU, and puts everything back in place when the block ends."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._undone: set[tuple[int, Slot]] | None = None
+        self.kept_any = False
+
+    def __enter__(self) -> "Rollback":
+        self._nodes = self._graph.walk()
+        for node in self._nodes.values():
+            node.slots = {slot: _copy(value) for slot, value in node.slots.items()}
+        return self
+
+    def keep_what_follows(self) -> None:
+        """From here on a change stays, unless it is to a generator or to something that has changed already."""
+        self._undone = {(key, slot) for key, node in self._nodes.items() for slot in self._changed(node)}
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        for key, node in self._nodes.items():
+            if changed := list(self._changed(node)):
+                undone = changed
+                if self._undone is not None and kind is None and not isinstance(node.target, GENERATORS):
+                    undone = [slot for slot in changed if (key, slot) in self._undone]
+                self.kept_any |= len(undone) < len(changed)
+                write(node.target, {slot: node.slots.get(slot, GONE) for slot in undone})
+        self._nodes = {}
+
+    def _changed(self, node: Node) -> Iterator[Slot]:
+        now = self._graph.read(node.target)
+        return (slot for slot in node.slots | now if not _is_as(now.get(slot, GONE), node.slots.get(slot, GONE)))
+
+
+def _copy(value: Any) -> Any:
+    if not isinstance(value, Content):
+        return value
+    return Content(value.value.to("cpu", copy=True) if isinstance(value.value, Tensor) else copy.deepcopy(value.value))
+
+
+def _is_as(now: Any, then: Any) -> bool:
+    if now is GONE or then is GONE or not (isinstance(now, Content) and isinstance(then, Content)):
+        return same(now, then)
+    return fingerprint(now.value) == fingerprint(then.value)

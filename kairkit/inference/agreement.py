@@ -1,0 +1,236 @@
+"""Whether a task's way from an input to its result, which `--input` and an export run, is what validation ran."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from kairkit.core.errors import InputError, raise_if_out_of_memory
+from kairkit.engine.wrapper import bare
+from kairkit.inference.tiling import run_padded
+from kairkit.metrics.protocol import TestOptions
+from kairkit.nn.limits import limits_of
+
+HOOK = "input_to_result"
+Batch = Mapping[str, Any]
+
+_TOLERANCE = 1e-3  # a quarter of a level in 8 bit
+_PROBE_SIDE = 64
+
+logger = logging.getLogger("train")
+
+
+class ComparedTask(Protocol):
+    opt: dict[str, Any]
+    netG: nn.Module
+    device: torch.device
+
+    def input_to_result(self, L: Tensor) -> Any: ...
+    def feed_data(self, data: Batch) -> None: ...
+    def test(self) -> None: ...
+    def current_visuals(self) -> dict[str, Tensor]: ...
+    def evaluating(self) -> AbstractContextManager[None]: ...
+
+
+@dataclass
+class Pass:
+    """One call of the hook or, if the task has none, of G."""
+
+    input: Tensor
+    alone: bool
+    """Whether there was no other argument."""
+    output: Any = None
+
+
+@dataclass
+class Trial:
+    """What validation did with one batch."""
+
+    batch: Batch
+    passes: list[Pass] = field(default_factory=list)
+    visuals: Mapping[str, Any] = field(default_factory=dict)
+
+    def picture(self, name: str) -> Tensor | None:
+        """1 x C x h x w."""
+        found = self.visuals.get(name)
+        return found[None] if isinstance(found, Tensor) and found.ndim == 3 else None
+
+
+def has_own_hook(task: object) -> bool:
+    return HOOK in vars(task) or sum(HOOK in vars(kind) for kind in type(task).__mro__) > 1
+
+
+def require_agreement(task: ComparedTask, batches: Iterable[Batch], *, for_graph: bool = False) -> int | None:
+    """Refuse a task whose validation does more than its hook, or than bare G. Returns the input's channels, if seen.
+
+    The first of `batches` that the task can test decides. A graph may take several inputs, and give several outputs.
+    """
+    if (trial := first_trial(task, batches, for_graph=for_graph)) is None:
+        return None
+    E = trial.picture("E")
+    if any(found.input.ndim != 4 for found in trial.passes[:1]) or not (trial.passes or E is not None):
+        return None  # there are no pictures to compare
+    for number, found in enumerate(trial.passes if E is not None else trial.passes[:1]):
+        outputs = found.output if for_graph and isinstance(found.output, list | tuple) else [found.output]
+        outputs = [*found.output.values()] if for_graph and isinstance(found.output, Mapping) else outputs
+        pictures = [output for output in outputs if isinstance(output, Tensor) and output.ndim == 4]
+        gives_E = E is None or (for_graph and not pictures) or any(is_result(output, E) for output in pictures)
+        if gives_E and (found.alone or for_graph) and _is_raw(task, trial, number, for_graph):
+            return found.input.shape[1]
+    if E is not None and isinstance(L := trial.batch.get("L"), Tensor) and _gives(task, L, E):
+        return L.shape[1]
+    raise refusal(task)
+
+
+def refusal(task: object) -> InputError:
+    name = type(task).__name__
+    if has_own_hook(task):
+        return InputError(
+            f"{name} does something in validation that its {HOOK}() does not, so results would differ from those that "
+            f"were scored. Let {HOOK}() do all from an image in [0, 1] to the result, and let validation call it."
+        )
+    return InputError(
+        f"{name} does more in validation than to run netG on the image, so netG alone would give wrong results. Give "
+        f"it the method {HOOK}(self, L), from N x C x h x w in [0, 1] to the result, and call that in compute_losses()."
+    )
+
+
+def first_trial(task: ComparedTask, batches: Iterable[Batch], *, for_graph: bool = False) -> Trial | None:
+    cause = ""
+    for batch in batches:
+        try:
+            return _try(task, batch, for_graph)
+        except Exception as error:  # a made-up batch may lack anything that the task needs
+            raise_if_out_of_memory(error)
+            cause = f" ({type(error).__name__}: {error})"
+    logger.warning(
+        f"There is no sample that {type(task).__name__} can test{cause}, so it is not known whether this gives the "
+        "results of its validation. To have that checked, give --opt with a test set that is at hand."
+    )
+    return None
+
+
+def is_result(output: Tensor, E: Tensor) -> bool:
+    """Whether `E` is `output`, but for padding and clipping to [0, 1]. NaN is left to the check for it."""
+    return _is_close(output, E) or _is_close(output.clamp(0, 1), E)
+
+
+def probe(channels: int, side: int = _PROBE_SIDE, seed: int = 0) -> Tensor:
+    """A smooth made-up picture, 1 x C x side x side, that spans [0, 1]."""
+    coarse = torch.rand(1, channels, 8, 8, generator=torch.Generator().manual_seed(seed))
+    return F.interpolate(coarse, side, mode="bilinear")
+
+
+def probe_pair(opt: Mapping[str, Any]) -> dict[str, Any]:
+    """A batch as the restoration datasets give it."""
+    channels, scale = opt.get("n_channels") or 3, opt.get("scale") or 1
+    return {"L": probe(channels), "H": probe(channels, _PROBE_SIDE * scale, seed=1), "L_path": [""], "H_path": [""]}
+
+
+@contextmanager
+def hook_replaced(task: object, replacement: Callable[..., Any]) -> Iterator[None]:
+    before = {HOOK: vars(task)[HOOK]} if HOOK in vars(task) else {}
+    vars(task)[HOOK] = replacement
+    try:
+        yield
+    finally:
+        del vars(task)[HOOK]
+        vars(task).update(before)
+
+
+def _try(task: ComparedTask, batch: Batch, for_graph: bool) -> Trial:
+    trial, hook = Trial(batch), task.input_to_result
+
+    def before(_: object, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+        values = [*args, *kwargs.values()]
+        main = next((value for value in values if isinstance(value, Tensor)), torch.empty(0))
+        trial.passes.append(Pass(main.clone(), alone=len(values) == 1))
+
+    def after(_module: object, _inputs: object, output: Any) -> None:
+        trial.passes[-1].output = output.clone() if isinstance(output, Tensor) else output
+
+    def watched_hook(*args: Any, **kwargs: Any) -> Any:
+        before(None, args, kwargs)
+        after(None, None, output := hook(*args, **kwargs))
+        return output
+
+    with ExitStack() as stack:
+        stack.enter_context(_plainly(task))
+        network = bare(task.netG).get_submodule(getattr(task, "tested_part", "") if for_graph else "")
+        if has_own_hook(task):
+            stack.enter_context(hook_replaced(task, watched_hook))
+        elif not isinstance(network, torch.jit.ScriptModule):  # it takes no hooks
+            stack.enter_context(network.register_forward_pre_hook(before, with_kwargs=True))
+            stack.enter_context(network.register_forward_hook(after))
+        task.feed_data({key: value.clone() if isinstance(value, Tensor) else value for key, value in batch.items()})
+        task.test()
+    with task.evaluating():
+        trial.visuals = task.current_visuals() or {}
+    return trial
+
+
+@contextmanager
+def _plainly(task: ComparedTask) -> Iterator[None]:
+    """Without tiles and self-ensemble, with the same random draws each time, and leaving the caller's as they were."""
+    block, held = task.opt.get("test"), vars(task).get("test_options")
+    plain = {"x8": False, "tile": 0}
+    with task.evaluating(), torch.random.fork_rng([task.device] if task.device.type == "cuda" else []):
+        torch.default_generator.manual_seed(0)
+        if task.device.type == "cuda":
+            torch.cuda.manual_seed(0)
+        try:
+            task.opt["test"] = type(task.opt)({**(block or {}), **plain})
+            vars(task).update({"test_options": held.model_copy(update=plain)} if isinstance(held, TestOptions) else {})
+            yield
+        finally:
+            task.opt["test"] = block
+            vars(task).update({"test_options": held} if isinstance(held, TestOptions) else {})
+
+
+def _is_raw(task: ComparedTask, trial: Trial, number: int, for_graph: bool) -> bool:
+    """Whether a pass took an image as a file holds it: the dataset's, or one that the task made as a dataset would."""
+    given = trial.passes[number].input
+    if any(isinstance(value, Tensor) and _is_close(given, value) for value in trial.batch.values()):
+        return True
+    means = F.adaptive_avg_pool2d(given.float(), 8)  # noise averages out, and another scale or offset does not
+    if not (means.min() > -0.05 and 0.02 < means.max() < 1.05):
+        return False
+    shown, L = trial.picture("L"), trial.batch.get("L")
+    if not isinstance(L, Tensor) or L.shape[1] != given.shape[1] or (shown is not None and _is_close(given, shown)):
+        return True
+    again = _try(task, {**trial.batch, "L": 1 - L}, for_graph).passes  # made from the target alone, it is no other L
+    return number < len(again) and _is_close(again[number].input, given)
+
+
+def _gives(task: ComparedTask, L: Tensor, E: Tensor) -> bool:
+    try:
+        with _plainly(task):
+            output = run_padded(task.input_to_result, L.to(task.device), limits_of(bare(task.netG)))
+    except (RuntimeError, TypeError, ValueError, AttributeError) as error:
+        raise_if_out_of_memory(error)
+        return False
+    return isinstance(output, Tensor) and is_result(output, E)
+
+
+def _is_close(padded: Tensor, wanted: Tensor) -> bool:
+    """For the first sample. The first may have more rows and columns, at the end or around."""
+    if padded.ndim != 4 or wanted.ndim != 4 or padded.shape[1] != wanted.shape[1]:
+        return False
+    (h, w), (height, width) = wanted.shape[-2:], padded.shape[-2:]
+    if height < h or width < w:
+        return False
+    return any(
+        torch.allclose(
+            padded[0, :, top : top + h, left : left + w].cpu().float(),
+            wanted[0].cpu().float(),
+            rtol=_TOLERANCE,
+            atol=_TOLERANCE,
+            equal_nan=True,
+        )
+        for top, left in {(0, 0), ((height - h) // 2, (width - w) // 2)}
+    )
