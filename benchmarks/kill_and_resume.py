@@ -1,6 +1,7 @@
 """Kill a run with SIGKILL at random moments, resume it, and compare its end with that of an unbroken run.
 
 Each trial is a run of its own, with BatchNorm, E, accumulation, data workers, a merge in mid-run and frequent saves.
+The trials take turns between the built-in task and a user's task with nested state.
 """
 
 import argparse
@@ -42,21 +43,22 @@ OPTIONS = {
         "checkpoint_test": 6,
     },
 }
+MODELS = {"built-in": "plain", "nested": f"{Path(__file__).with_name('nested_task.py').resolve()}:NestedTask"}
 COMPARED = [f"models/{STEPS}_{label}.pth" for label in ("G", "E", "optimizerG")]
 COMPARED += ["models/best/best_G.pth", "metrics.jsonl"]
 
 
-def train(folder: Path, task: str) -> None:
+def train(folder: Path, task: str, model: str) -> None:
     import main_train
 
     os.chdir(folder)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     multiprocessing.set_start_method(None, force=True)
-    sys.exit(main_train.main(["--opt", "opt.json", "--set", f"task={task}"]))
+    sys.exit(main_train.main(["--opt", "opt.json", "--set", f"task={task}", f"model={MODELS[model]}"]))
 
 
-def run(folder: Path, task: str, kill_after: float | None = None) -> int | None:
-    process = multiprocessing.Process(target=train, args=(folder, task))
+def run(folder: Path, task: str, model: str, kill_after: float | None = None) -> int | None:
+    process = multiprocessing.Process(target=train, args=(folder, task, model))
     process.start()
     process.join(kill_after)
     process.kill()
@@ -100,18 +102,23 @@ def main() -> int:
         sample_photos(folder / "train", count=4, size=(96, 96))
         sample_photos(folder / "test", count=2, size=(48, 48))
         (folder / "opt.json").write_text(json.dumps(OPTIONS))
-        run(folder, "warm-up")
-        started = time.monotonic()
-        run(folder, "whole")
-        duration, expected = time.monotonic() - started, contents(folder / "runs" / "whole")
+        run(folder, "warm-up", "built-in")
+        durations, expected, trials = {}, {}, Counter[str]()
+        for model in MODELS:
+            started = time.monotonic()
+            run(folder, model, model)
+            durations[model], expected[model] = time.monotonic() - started, contents(folder / "runs" / model)
 
-        while moments.total() < args.kills:
+        while trials.total() < args.kills:
+            model = list(MODELS)[trials.total() % len(MODELS)]
             shutil.rmtree(folder / "runs" / "cut", ignore_errors=True)
-            if run(folder, "cut", kill_after=rng.uniform(0, duration)) == 0:
+            if run(folder, "cut", model, kill_after=rng.uniform(0, durations[model])) == 0:
                 continue  # it finished first
+            trials[model] += 1
             moments[moment(folder / "runs" / "cut")] += 1
-            different += run(folder, "cut") != 0 or contents(folder / "runs" / "cut") != expected
+            different += run(folder, "cut", model) != 0 or contents(folder / "runs" / "cut") != expected[model]
     print(f"{args.kills - different} of {args.kills} killed runs ended identical. Killed: {dict(moments)}")
+    print(f"Tasks: {dict(trials)}")
     return int(different > 0)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from kairkit.config.registry import Registry
 from kairkit.config.schema import Block
-from kairkit.core.errors import InputError
+from kairkit.core.errors import InputError, raised_by
 
 _NAMES = {
     "kairkit.data.dataset_l:DatasetL": ("l", "low-quality", "input-only"),
@@ -46,7 +46,13 @@ def define_Dataset(dataset_opt: Mapping[str, Any], *, survey: bool = True) -> An
 
     if not dataset_opt.get("dataset_type"):
         raise InputError(f"dataset_type is required. Built in: {', '.join(DATASETS.entries)}.")
-    dataset = DATASETS.resolve(dataset_opt["dataset_type"])(dataset_opt)
+    kind = DATASETS.resolve(dataset_opt["dataset_type"])
+    try:
+        dataset = kind(dataset_opt)
+    except TypeError as error:
+        if raised_by(error) != f"{__name__}:define_Dataset":  # the call was sound, and the fault lies inside
+            raise
+        raise InputError(f"dataset_type: a dataset is made from its block of options alone, but {error}.") from None
     if survey and isinstance(dataset, FileDataset):
         dataset.survey()
     return dataset

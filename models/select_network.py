@@ -161,8 +161,9 @@ def build_network(block: Mapping[str, Any], registry: Registry = NETWORKS, *, do
         network = factory(**{argument_of.get(key, key): value for key, value in values.items()})
     except ValueError as error:
         raise InputError(f"{section} ({name}): {error}") from error
-    except (RuntimeError, MemoryError) as error:
-        if not is_out_of_memory(error):
+    except (RuntimeError, MemoryError, TypeError, OverflowError) as error:
+        uncountable = any(isinstance(value, int) and value > 2**31 for value in values.values())
+        if not (is_out_of_memory(error) or (uncountable and registry.built_in(name))):
             raise
         raise InputError(f"{section} ({name}): its weights alone do not fit into memory. Lower its sizes.") from error
     if not isinstance(network, nn.Module):

@@ -210,6 +210,8 @@ class Stepper:
     def _update(self, step: int) -> None:
         ready = {label: (o, p) for label, o in optimizers(self.task).items() if (p := self._with_gradients(o))}
         for optimizer, _ in ready.values():
+            if isinstance(optimizer, torch.optim.LBFGS):
+                raise InputError("LBFGS needs a closure. Step it in an optimize_parameters() of your own.")
             self.scaler.unscale_(optimizer)
         gradients = [p.grad for _, parameters in ready.values() for p in parameters if p.grad is not None]
         # The step's one wait for the device: what follows must not happen after a spoilt step.

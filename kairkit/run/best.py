@@ -12,6 +12,7 @@ from kairkit.core import ranks
 from kairkit.core.errors import InputError, did_you_mean, some
 from kairkit.core.files import atomic_write, checksum
 from kairkit.core.logs import FILE_ONLY
+from kairkit.run.evaluation import Result
 from kairkit.run.folder import Run
 from kairkit.run.report.terminal import format_score
 from kairkit.run.task import Task
@@ -25,7 +26,7 @@ _LAG_IN_DB, _LAG_AS_SHARE = 1.0, 0.1
 logger = logging.getLogger("train")
 
 
-def deciding_metric(wanted: str | None, figures: Mapping[str, float], first_set: str) -> str | None:
+def deciding_metric(wanted: str | None, figures: Mapping[str, Any], first_set: str) -> str | None:
     metric = (wanted or "").removeprefix(f"{first_set}/") or next(iter(figures), None)
     if wanted and metric not in figures:
         hint = did_you_mean(wanted, figures, f"There are: {', '.join(figures) or 'none'}.")
@@ -57,12 +58,19 @@ class Best:
             mode = known_mode(self.task, metric, self.run.options.best_mode) or journal.mode
             self._go_by(metric, mode, from_zero=self.run.step == 0)
 
-    def note(self, step: int, figures: Mapping[str, Mapping[str, float]], steered: bool) -> None:
-        """Enter a validation in the journal. `figures` are by label."""
+    def note(self, step: int, figures: Mapping[str, Mapping[str, Result]], steered: bool) -> None:
+        """Enter a validation in the journal. `figures` has, by label and name, the result that a figure is from."""
         run, metric = self.run, self._metric(figures["G"])
         self._go_by(metric, known_mode(self.task, metric, run.options.best_mode) or self._assumed_mode(str(metric)))
         entry: dict[str, Any] = {"step": step, "interval": run.options.checkpoint_test}
-        entry |= {label: of[metric] for label, of in figures.items() if metric} | ({"steered": True} if steered else {})
+        entry |= {"steered": True} if steered else {}
+        if metric:
+            name, result = metric.removeprefix(f"{self._set_of(metric)}/"), figures["G"][metric]
+            entry |= {label: of[metric].steady_mean(name) for label, of in figures.items()}
+            if result.blank and len(result.blank) < len(result.items) and "psnr" in name.lower():
+                self._once(
+                    "blank", f"The {name} of a blank image does not count for what is best: {some(result.blank)}."
+                )
         run.journal.validations.append(entry)
         self.task.improvements = run.journal.improvements(run.options.checkpoint_test)
         self._warn_of_lag(entry)
@@ -77,7 +85,7 @@ class Best:
                 self.task.save_network(str(self.folder), getattr(self.task, f"net{label}"), label, "best")
                 logger.info(f"The best {label} so far is in {self.folder}.", extra=FILE_ONLY)
 
-    def _metric(self, figures: Mapping[str, float]) -> str | None:
+    def _metric(self, figures: Mapping[str, Any]) -> str | None:
         return deciding_metric(self.run.options.best_metric, figures, next(iter(self.loaders)))
 
     def _assumed_mode(self, metric: str) -> str:

@@ -19,7 +19,7 @@ from kairkit.core.seed import seed_generators
 from kairkit.engine.transfers import batch_as_dict
 from kairkit.inference.finite import is_finite, watching_outputs
 from kairkit.media.arrays import tensor2uint
-from kairkit.metrics.protocol import is_perfect
+from kairkit.metrics.protocol import is_perfect, means
 from kairkit.run.task import ScoredTask
 
 Item = dict[str, Any]
@@ -27,7 +27,7 @@ PictureSink = Callable[[str, Mapping[str, np.ndarray]], None]
 
 _NAME_KEYS = ("L_path", "H_path", "path", "name")
 _PANEL_SIDE = 384
-_FAILED = " failed"
+_FAILED, _BLANK = " failed", " blank"  # marks on an item, while it travels between the ranks
 
 
 class Interrupted(Exception):
@@ -41,6 +41,8 @@ class Result:
     summary: dict[str, Any] = field(default_factory=dict)
     failed: list[str] = field(default_factory=list)
     """The samples that were left out, as their output is not finite."""
+    blank: list[str] = field(default_factory=list)
+    """The samples whose target is of one colour."""
 
     @property
     def mean(self) -> dict[str, float]:
@@ -58,6 +60,12 @@ class Result:
     @property
     def pictures(self) -> dict[str, np.ndarray]:
         return _pictures(self.summary)
+
+    def steady_mean(self, figure: str) -> float:
+        """For comparing validations. A blank image's PSNR swings by tens of dB, so it would drown all the others."""
+        if "psnr" not in figure.lower() or not self.blank:
+            return self.mean[figure]
+        return means([item for item in self.items if item["name"] not in self.blank]).get(figure, self.mean[figure])
 
     def notice_of_perfect_samples(self) -> str | None:
         for figure in (figure for figure, value in self.mean.items() if math.isfinite(value)):
@@ -108,6 +116,7 @@ def evaluate(
                     if items[label][position].get(_FAILED):
                         result.failed.append(name)
                     else:
+                        result.blank += [name] * items[label][position].pop(_BLANK, False)
                         result.items.append({**items[label][position], "name": name})
                 if position == 0 and visuals and rank == 0 and not item.get(_FAILED):
                     sink(name, visuals)
@@ -125,6 +134,9 @@ def _test(task: ScoredTask, batch: Any, shown: bool, finite_only: bool) -> tuple
         task.test()
     with task.evaluating():
         items = _items(batch, task.current_scores())
+    if isinstance(H := batch.get("H"), Tensor) and H.ndim == 4:
+        for item, target in zip(items, H):
+            item[_BLANK] = bool((target == target[:, :1, :1]).all())
     visuals = {}
     if shown or (finite_only and len(items) == 1):
         with task.evaluating():

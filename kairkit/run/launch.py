@@ -1,5 +1,7 @@
 """Starting the processes of a run, or joining those that another launcher started."""
 
+import gc
+import importlib
 import logging
 import multiprocessing
 import os
@@ -53,9 +55,12 @@ def work_as_rank(launcher: str, opt: Mapping[str, Any], work: Callable[[], int])
         return work()
     logger.info(f"Waiting for the {os.environ['WORLD_SIZE']} processes of this run.")
     device = device_of_rank(opt["gpu_ids"])
+    # An optimiser imports this anyway. After `init_dist`, its default arguments would keep the group alive for good.
+    importlib.import_module("torch._dynamo")
     init_dist("pytorch", "nccl" if device.type == "cuda" else "gloo", device=device)
     logger.disabled = dist.get_rank() > 0
     status = work()
+    gc.collect()  # the task holds the group, whose threads abort the process if they still run at Python's exit
     dist.destroy_process_group()
     return status
 

@@ -50,6 +50,7 @@ class Validation:
     def __call__(self, step: int, epoch: int) -> None:
         ranks.on_main(self.run.require_folder)
         figures: dict[str, dict[str, float]] = {}
+        sources: dict[str, dict[str, Result]] = {}  # by label and figure
         self._steered = False
         for number, name in enumerate(self.loaders):
             try:
@@ -59,10 +60,12 @@ class Validation:
             for label, result in results.items():
                 prefix = f"{name}/" if number else ""
                 figures.setdefault(label, {}).update({prefix + key: value for key, value in result.mean.items()})
+                sources.setdefault(label, {}).update({prefix + key: result for key in result.mean})
                 _log(result, label, name if len(self.loaders) > 1 else "", f"<epoch:{epoch:3d}, iter:{step:8,d},")
                 if (notice := result.notice_of_perfect_samples()) and name not in self._notices:
                     self._notices.add(name)
                     logger.warning(f"datasets.{name}: {notice}")
+        self._best.note(step, sources, self._steered)
         self._record(step, figures)
 
     def finish(self, step: int, speed: Mapping[str, float]) -> None:
@@ -112,7 +115,6 @@ class Validation:
 
     def _record(self, step: int, figures: dict[str, dict[str, float]]) -> None:
         run = self.run
-        self._best.note(step, figures, self._steered)
 
         def write() -> None:
             assert run.records is not None

@@ -135,6 +135,27 @@ def test_nproc_starts_the_ranks_and_ctrl_c_saves(project):
     assert_all_end([process for process in family if process.is_running() and "tracker" not in str(process.cmdline())])
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_thread_of_the_group_is_left_to_abort_the_exit(project):
+    project.write("mine.py", """
+import atexit, os, pathlib
+from models.model_plain import ModelPlain
+
+@atexit.register
+def note_threads():
+    names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+    pathlib.Path(f"threads_{os.environ.get('RANK')}.txt").write_text("".join(names))
+""")  # fmt: skip
+    changes = {"model": "mine.py:ModelPlain", "nproc": 2}
+    subprocess.run(
+        [sys.executable, ROOT / "main_train.py", "--opt", "opt.json", *assignments(changes)],
+        cwd=project.folder,
+        check=True,
+        timeout=PATIENCE,
+    )
+    assert not any("gloo" in (project.folder / f"threads_{rank}.txt").read_text() for rank in (0, 1))
+
+
 def test_dist_false_means_false(project):
     assert "processes" not in project.train({"dist": True, "nproc": 2}, "--dist", "False", "--local-rank=0").ok().text
 

@@ -27,7 +27,7 @@ def assert_all_end(processes):
     assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
 
 
-@pytest.mark.parametrize(("name", "status"), [("SIGTERM", 143), ("SIGINT", 130), ("SIGUSR1", 143)])
+@pytest.mark.parametrize(("name", "status"), [("SIGTERM", 143), ("SIGINT", 130), ("SIGUSR1", 143), ("SIGHUP", 143)])
 def test_a_signal_to_the_whole_group_saves_and_exits(project, name, status):
     running = project.start({**ENDLESS, **WORKERS}).wait_for("iter:       3")
     workers = psutil.Process(running.pid).children(recursive=True)

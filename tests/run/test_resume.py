@@ -134,13 +134,6 @@ def test_the_mark_of_the_folder_can_be_lost(project, damage):
     project.assert_same_run(8)
 
 
-def test_a_finished_run_says_so_and_changes_nothing(project):
-    project.train().ok()
-    before = {path: path.read_bytes() for path in [*project.models().glob("*.pth"), project.run() / "metrics.jsonl"]}
-    assert "already finished" in project.train().ok().text
-    assert before == {path: path.read_bytes() for path in before}
-
-
 def test_changed_options_are_listed_and_applied(project):
     project.train({"train.total_iter": 4}).ok()
     text = project.train({"train.G_optimizer_lr": 5e-4, "train.G_optimizer_wd": 0.1}).ok().text
@@ -175,39 +168,15 @@ def test_a_newer_format_is_refused_and_left_alone(project):
     assert project.saved_steps() == [2, 4]
 
 
-@pytest.mark.parametrize("version", range(1, STATE_FORMAT + 1))
-def test_the_stored_run_of_each_format_resumes(tmp_path, version):
+@pytest.mark.parametrize("name", ["format_1_task", *(f"format_{number}" for number in range(1, STATE_FORMAT + 1))])
+def test_the_stored_run_of_each_format_resumes(tmp_path, name):
     from tests.support.harness import Project
 
-    stored = ROOT / "tests" / "stored_runs" / f"format_{version}"
+    stored = ROOT / "tests" / "stored_runs" / name
     shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
     project = Project(tmp_path, json.loads((stored / "opt.json").read_text()))
-    assert "Resuming from step 4" in project.train().ok().text
+    text = project.train().ok().text
+    assert "Resuming from step 4" in text and "afresh" not in text and "cannot be" not in text
     for label in "GE":  # another CPU may round otherwise
         expected = torch.load(stored / f"expected_8_{label}.pth", weights_only=True)
         torch.testing.assert_close(project.load(f"8_{label}.pth"), expected, atol=1e-5, rtol=1e-4)
-
-
-def test_keep_last_deletes_only_the_runs_own_files(project):
-    project.train({"train.total_iter": 4}).ok()
-    assert project.saved_steps() == [2, 4]
-    (project.models() / "2_G_fused.pth").write_text("mine")
-    project.train({"train.keep_last": 2}).ok()
-    assert project.saved_steps() == [6, 8]
-    assert [path.name for path in project.models().glob("[24]_*")] == ["2_G_fused.pth"]
-
-
-def test_the_best_weights_follow_the_chosen_metric(project):
-    project.train({"train.checkpoint_test": 2, "train.best_metric": "ssim", "train.best_mode": "min"}).ok()
-    for label, name in (("G", "ssim"), ("E", "E_ssim")):
-        best = min(project.metrics("test"), key=lambda record, name=name: record[name])["step"]
-        assert_identical(project.load(f"best/best_{label}.pth"), project.load(f"{best}_{label}.pth"))
-    project.train({"task": "other", "train.best_metric": "pnsr"}).refused("train.best_metric", '"psnr"')
-    assert project.saved_steps("other") == []
-
-
-def test_early_stopping_ends_the_run_for_good(project):
-    setup = {"train": {"checkpoint_test": 1, "checkpoint_save": 100, "early_stop": 2, "best_mode": "min"}}
-    for _ in range(2):
-        assert "Finished early at step 3" in project.train(setup).ok().text
-        assert project.saved_steps() == [3]

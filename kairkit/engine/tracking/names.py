@@ -24,7 +24,8 @@ _FOLDER_OF_USER = re.compile(r"^kairkit_user_\w+\.")  # it changes when the proj
 def nameable(objects: Objects, held: Iterable[Any]) -> dict[str, Any]:
     """By a key that is the same in the next process."""
     kinds = list(dict.fromkeys(base for target in held for base in type(target).__mro__))
-    named: dict[str, Any] = {f"{kind.__name__}:": kind for kind in (*_USUAL, torch.Tensor, nn.Parameter)}
+    usual = (*_USUAL, torch.Tensor, nn.Parameter)
+    named: dict[str, Any] = {f"{kind.__module__.partition('.')[0]}:{kind.__name__}": kind for kind in usual}
     own = [sys.modules.get(kind.__module__) for kind in kinds if objects.is_own(kind.__module__)]
     for module in dict.fromkeys((*_TORCHS, *filter(None, own))):
         prefix = _FOLDER_OF_USER.sub("", module.__name__)
