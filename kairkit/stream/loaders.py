@@ -118,7 +118,7 @@ class _Batches(Dataset):
 
 
 class TrainLoader(_Batches):
-    """This rank's share of each step's batch. Its whole state is the step number."""
+    """This rank's share of each step's batch. Its whole state is the stream's position."""
 
     def __init__(self, dataset: Any, block: Mapping[str, Any], seed: int, world_size: int | None = None) -> None:
         super().__init__(dataset, block)
