@@ -183,23 +183,26 @@ class TaskState:
         """The numbers that no checkpoint holds, as training leaves them alone, and that this start made otherwise."""
         return self._started().other_constants(ranks.own_share(state["ranks"])) if "ranks" in state else []
 
-    def restore_for_testing(self, state: Mapping[str, Any], folder: Path) -> None:
-        """Take up all but G, as far as it was built: a result may depend on other networks, or on a learnt factor."""
-        if "ranks" in state:
+    def restore_for_testing(self, state: Mapping[str, Any] | None, folder: Path) -> list[str]:
+        """Take up all but G, as far as it was built: a result may depend on other networks, or on a learnt factor.
+
+        Returns the attributes with trainable parameters that stay as they were built.
+        """
+        held: dict[str, Any] = find(self.task, nn.Module) | find(self.task, nn.Parameter)
+        if state and "ranks" in state:
             with _fitting("The task"):
                 Start(Graph(self.task), self._filed).apply(state["ranks"][0], self.task.device)
-        for name, part in self._parts().items():
-            wanted = isinstance(part, nn.Module) and name not in ("netG", "netE") and not self.has_loaded(part)
-            if wanted and (saved := self._saved_part(state, name, folder)) is not None:
+            held = {name: part for name, part in self._parts().items() if isinstance(part, nn.Module)}
+        untrained = []
+        for name, part in held.items():
+            if name in ("netG", "netE") or self.has_loaded(bare(part)):
+                continue
+            if state and (name in state["parts"] or (folder / state["part_files"].get(name, "")).is_file()):
                 with _fitting(name):
-                    part.load_state_dict(saved)
-
-    def unloaded(self) -> list[str]:
-        """The attributes with trainable parameters that no file has filled."""
-        held = find(self.task, nn.Module)
-        modules = [name for name, part in held.items() if name != "netE" and not self.has_loaded(bare(part))]
-        names = [name for name in modules if any(parameter.requires_grad for parameter in held[name].parameters())]
-        return [f"self.{name}" for name in (*names, *find(self.task, nn.Parameter))]
+                    bare(part).load_state_dict(self._saved_part(state, name, folder))
+            elif isinstance(part, nn.Parameter) or any(parameter.requires_grad for parameter in part.parameters()):
+                untrained.append(f"self.{name}")
+        return untrained
 
     def restore_kair(self, files: Mapping[str, Path]) -> None:
         """Take up as much as KAIR's files hold, where the task's own `load` has not."""

@@ -22,6 +22,7 @@ from kairkit.weights.tensorfile import load_tensors
 STATE_FORMAT = 2
 
 _MEMBER = re.compile(r"([0-9]+)_([A-Za-z0-9]+)\.pth")
+_LABEL = re.compile(r"[A-Z]\w*|optimizer\w*|state")
 _SEAL_LENGTH = 64  # SHA-256 in hexadecimal
 
 logger = logging.getLogger("train")
@@ -64,8 +65,8 @@ class Checkpoints:
 
         With `networks_only`, as for a test, a set needs neither its optimisers nor its state file.
         """
-        kair_step, labels = self.kair_step(journal), self._labels()
-        sets = [found for found in self.sets() if found.step <= kair_step or labels & found.files.keys()]
+        kair_step = self.kair_step(journal)
+        sets = [found for found in self.sets() if found.step <= kair_step or any(map(_LABEL.fullmatch, found.files))]
         faults: dict[int, str] = {}
         for candidate, before in itertools.zip_longest(sets, sets[1:]):
             is_kairs = "state" not in candidate.files and candidate.step <= kair_step
@@ -152,17 +153,10 @@ class Checkpoints:
         paths = self.folder.iterdir() if self.folder.is_dir() else ()
         return sorted(p for p in paths if re.match(rf"0*{step}_", p.name) and p.is_file())
 
-    def _labels(self) -> set[str]:
-        """Of the files that this run saves, as against a user's own `100_mine.pth`."""
-        found = {label for checkpoint in self.sets() for label in checkpoint.files}
-        return {label for label in found if re.fullmatch(r"[A-Z]\w*|optimizer\w*|state", label)}
-
     def _move_aside(self, step: int) -> Path:
         state = _read_sealed(path) if (path := self.folder / f"{step}_state.pth").is_file() else None
-        labels, listed = self._labels(), _members(state) if state else {}
-        damaged = self.folder / "damaged"
-        saved = {f"{step}_{label}.pth" for label in labels} | listed.keys()
-        files = [path for path in self._files_of(step) if path.name.lstrip("0") in saved or path.name in saved]
+        damaged, listed = self.folder / "damaged", _members(state) if state else {}
+        files = [path for path in self._files_of(step) if path.name in listed or _is_of_a_run(path.name)]
         places = itertools.chain([damaged], (damaged / str(number) for number in itertools.count(2)))
         place = next(place for place in places if not any((place / path.name).exists() for path in files))
         place.mkdir(parents=True, exist_ok=True)
@@ -180,8 +174,16 @@ def _read_sealed(path: Path) -> dict[str, Any] | None:
 
 def _members(state: Mapping[str, Any]) -> dict[str, str]:
     """Format 1 listed every file named after the step, the user's own too."""
-    ours = state["files"] if state["format"] > 1 else state["part_files"].values()
-    return {name: state["files"][name] for name in ours if name in state["files"]}
+    return {
+        name: digest
+        for name, digest in state["files"].items()
+        if state["format"] > 1 or name in state["part_files"].values() or _is_of_a_run(name)
+    }
+
+
+def _is_of_a_run(name: str) -> bool:
+    """By its name, as against a user's own `100_mine.pth`."""
+    return bool((match := _MEMBER.fullmatch(name)) and _LABEL.fullmatch(match[2]))
 
 
 def _fault_of_networks(checkpoint: Checkpoint) -> str | None:

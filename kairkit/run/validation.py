@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -49,14 +50,14 @@ class Validation:
 
     def __call__(self, step: int, epoch: int) -> None:
         ranks.on_main(self.run.require_folder)
+        self._steered = False
+        try:
+            by_set = self._evaluate_all(step)
+        except Interrupted:
+            return  # the resumed run validates this step
         figures: dict[str, dict[str, float]] = {}
         sources: dict[str, dict[str, Result]] = {}  # by label and figure
-        self._steered = False
-        for number, name in enumerate(self.loaders):
-            try:
-                results = self._evaluate(name, step)
-            except Interrupted:
-                return  # the resumed run validates this step
+        for number, (name, results) in enumerate(by_set.items()):
             for label, result in results.items():
                 prefix = f"{name}/" if number else ""
                 figures.setdefault(label, {}).update({prefix + key: value for key, value in result.mean.items()})
@@ -76,6 +77,14 @@ class Validation:
             run.write_report(step, "Finished")
         else:
             run.write_report(step, "Finished early" if run.stalled() else "Stopped")
+
+    def _evaluate_all(self, step: int) -> dict[str, dict[str, Result]]:
+        """If a later set is cut short, what the summary of an earlier one has changed is undone too."""
+        with self.task.state.undone_afterwards() if len(self.loaders) > 1 else nullcontext() as whole:
+            by_set = {name: self._evaluate(name, step) for name in self.loaders}
+            if whole is not None:
+                whole.keep_all()
+        return by_set
 
     def _evaluate(self, name: str, step: int) -> dict[str, Result]:
         run = self.run

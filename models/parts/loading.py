@@ -130,9 +130,9 @@ def _compare_tasks(task: LoadedTask, path: str, is_users: bool) -> None:
 def _load_the_rest(task: LoadedTask, path: Path) -> None:
     """A result may depend on more than G: on another network, or on a number that training has set."""
     step = re.fullmatch(r"([0-9]+)_[GE]\.pth", path.name)
-    if step and (state_file := path.with_name(f"{step[1]}_state.pth")).is_file():
-        task.state.restore_for_testing(load_tensors(state_file), path.parent)
-    elif untrained := task.state.unloaded():
+    state_file = path.with_name(f"{step[1]}_state.pth") if step else None
+    state = load_tensors(state_file) if state_file and state_file.is_file() else None
+    if untrained := task.state.restore_for_testing(state, path.parent):
         logger.warning(
             f"{path} holds only G, so {some(untrained)} stays as it is built. If the result depends on it, name "
             "weights that lie with the other files of their step, such as 5000_G.pth in the run's folder."

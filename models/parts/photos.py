@@ -67,13 +67,13 @@ def renew_result(task: PhotoTask) -> None:
     """After `compute_losses` in a test: let `E` be what `--input` would give, by the task's hook and `test` options."""
     L, E, H = (getattr(task, name, task.batch.get(name)) for name in "LEH")
     options, is_hooked = TestOptions.read(task.opt.get("test"), where="test"), has_own_hook(task)
-    if not (is_hooked or options.x8 or options.tile) or not _is_pictures(L) or not _is_pictures(H if E is None else E):
+    if not (is_hooked or options.x8) or not _is_pictures(L) or not _is_pictures(H if E is None else E):
         return
     if not is_hooked:
         if E is None:
             return
         if not is_result(run_padded(task.input_to_result, L, limits_of(bare(task.netG))), E):
-            raise InputError(f"test.{'x8' if options.x8 else 'tile'}: {refusal(task)}")
+            raise InputError(f"test.x8: {refusal(task)}")
     vars(task)["E"] = _result(task, L)
 
 

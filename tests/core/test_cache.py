@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -161,3 +162,16 @@ held = [cached_array(str(number), None) for number in range(200)]
 assert [array[0] for array in held] == list(range(200))
 """
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)
+
+
+def test_no_entry_stays_mapped_where_the_address_space_is_limited(monkeypatch):
+    resource = pytest.importorskip("resource")
+
+    def entry(key):
+        cached_array(key, lambda: np.arange(10))
+        return weakref.ref(cached_array(key, lambda: pytest.fail("not cached")))
+
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (resource.RLIM_INFINITY,) * 2)
+    assert entry("unlimited")() is not None
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (10**12,) * 2)
+    assert entry("limited")() is None

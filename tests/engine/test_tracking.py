@@ -195,9 +195,19 @@ def test_members_of_a_set_are_not_mistaken_for_one_another():
     assert sorted(box.inner for box in resumed.boxes) == [0, 1, 3, 4, 9]
 
 
-@pytest.mark.parametrize("key", ["os:system", "subprocess:Popen", "torch:load"])
-def test_saved_state_cannot_name_foreign_code(key):
+@pytest.mark.parametrize(
+    "value",
+    [
+        *(("at", key) for key in ("os:system", "subprocess:Popen", "torch:load")),
+        ("of", "method", [("at", ".function"), "__globals__"]),
+        ("of", "method", [("atom", "path", "file"), "unlink"]),
+        ("of", "record", [("at", ".function")]),
+        ("of", "enum", [("at", ".function"), 1]),
+    ],
+)
+def test_saved_state_can_neither_name_foreign_code_nor_call_any(value):
     task = Task([])
-    saved = {"changed": {"": [(("of", "tuple", [".", "hook"]), ("at", key))]}, "made": []}
+    task.function = lambda *_: pytest.fail("called")
+    saved = {"changed": {"": [(("of", "tuple", [".", "hook"]), value)]}, "made": []}
     assert Start(Graph(task), set).apply(saved, CPU) == ["self.hook"]
     assert not hasattr(task, "hook")

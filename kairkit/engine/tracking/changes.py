@@ -76,7 +76,7 @@ class Start:
         known = self._named | {node.path: node.target for node in self._nodes.values()}
         decoder, missing = Decoder(known, saved["made"], device), []
         for path, pairs in saved["changed"].items():
-            if path not in known:
+            if path not in known or self._graph.objects.is_foreign_code(known[path]):
                 missing.append(spelled(path))
                 continue
             changes: dict[Slot, Any] = {}

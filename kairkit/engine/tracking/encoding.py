@@ -14,7 +14,7 @@ from torch import Tensor
 
 from kairkit.engine.tracking.graph import Graph
 from kairkit.engine.tracking.objects import GENERATORS, GONE, VALUES, Slot, blank, recipe, write
-from kairkit.engine.tracking.values import ATOM_NAMES, ATOMS, COMPOSITES, PLAIN, Content, parts
+from kairkit.engine.tracking.values import ATOM_NAMES, ATOMS, COMPOSITES, PLAIN, UNMAKEABLE, Content, parts
 
 
 class NotKept(Exception):
@@ -54,7 +54,7 @@ class Encoder:
         if isinstance(value, Content):
             return self._content(value)
         if composite := parts(value):
-            if composite[0] == "method" and getattr(value.__self__, composite[1][1], None) != value:
+            if composite[0] == "method" and not _is_found_again(value, *composite[1]):
                 raise NotKept(value)
             return "of", composite[0], [self._encode(item) for item in composite[1]]
         return ("at", self.keys[id(value)]) if id(value) in self.keys else ("made", self._describe(value))
@@ -124,7 +124,7 @@ class Decoder:
                 arguments = [self._decode(item) for item in items]
                 try:
                     return COMPOSITES[name](*arguments)
-                except (AttributeError, KeyError, ValueError):  # a method or an enum's member was renamed
+                except UNMAKEABLE:  # a method or an enum's member was renamed
                     raise Missing from None
             case ("at", key):
                 if key not in self.known:
@@ -140,6 +140,13 @@ class Decoder:
             made = self._objects[number] = blank(self._decode(kind), self._decode(given))
             write(made, {self._decode(slot): self._decode(value) for slot, value in slots})
         return self._objects[number]
+
+
+def _is_found_again(method: Any, owner: Any, name: str) -> bool:
+    try:
+        return bool(COMPOSITES["method"](owner, name) == method)
+    except UNMAKEABLE:
+        return False
 
 
 def _array_bytes(array: Any) -> Tensor:

@@ -12,11 +12,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from kairkit.engine.tracking.objects import CONTAINERS, GENERATORS, HOLDERS, Objects
+from kairkit.engine.tracking.objects import BIT_GENERATORS, CONTAINERS, GENERATORS, HOLDERS, Objects
 from kairkit.engine.wrapper import Wrapper
 
-_BIT_GENERATORS = (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)
-_USUAL = (*CONTAINERS, *HOLDERS, *GENERATORS, *_BIT_GENERATORS, Counter, int, float, str, bool, Wrapper, np.ndarray)
+_USUAL = (*CONTAINERS, *HOLDERS, *GENERATORS, *BIT_GENERATORS, Counter, int, float, str, bool, Wrapper, np.ndarray)
 _TORCHS = (nn, nn.functional, torch.optim, torch.optim.lr_scheduler, torch.return_types)
 _FOLDER_OF_USER = re.compile(r"^kairkit_user_\w+\.")  # it changes when the project moves
 

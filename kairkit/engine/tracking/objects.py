@@ -31,6 +31,7 @@ GONE: Any = Content(None)
 """The value of a slot that is no longer there."""
 
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+BIT_GENERATORS = (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)
 CONTAINERS = (list, deque, set, bytearray, OrderedDict, defaultdict, dict)
 HOLDERS = (types.SimpleNamespace, argparse.Namespace, UserDict, UserList, ChainMap)
 _CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, types.MethodDescriptorType)
@@ -62,6 +63,11 @@ class Objects:
             return False
         return not (_is_array(value) or self.is_open(type(value)) or _has_state_dict(value))
 
+    def is_foreign_code(self, value: Any) -> bool:
+        if isinstance(value, type | types.FunctionType):
+            return not self.is_own(_home_of(value))
+        return isinstance(value, _CODE)
+
     def read(self, target: Any) -> dict[Slot, Any]:
         if isinstance(target, Tensor):
             if nn.parameter.is_lazy(target) or target.is_meta:
@@ -84,8 +90,10 @@ class Objects:
 
     def _read_code(self, code: Any) -> dict[Slot, Any]:
         """A class's variables, and what a function keeps between calls."""
+        if self.is_foreign_code(code):
+            return {}
         if isinstance(code, type):
-            if not self.is_own(code.__module__) or issubclass(code, enum.Enum | pydantic.BaseModel | tuple):
+            if issubclass(code, enum.Enum | pydantic.BaseModel | tuple):
                 return {}
             left_out = (*_disowned(code), "not_saved", "declarations", "generators")
             return {
@@ -93,8 +101,6 @@ class Objects:
                 for name, value in vars(code).items()
                 if not (name.startswith(("__", "_abc_")) or name in left_out or hasattr(type(value), "__get__"))
             }
-        if not isinstance(code, types.FunctionType) or not self.is_own(code.__globals__.get("__name__", "")):
-            return {}
         slots: dict[Slot, Any] = {DEFAULTS: code.__defaults__} | {(".", n): v for n, v in vars(code).items()}
         for name, cell in zip(code.__code__.co_freevars, code.__closure__ or ()):
             with suppress(ValueError):  # not assigned yet
@@ -146,8 +152,10 @@ def blank(kind: Any, given: Any) -> Any:
         return nn.Parameter(given.value, requires_grad=False)
     if kind in (Tensor, np.ndarray):
         return given.value
-    if kind in (np.random.Generator, torch.Generator):
-        return kind(given() if kind is np.random.Generator else given)
+    if kind is np.random.Generator:
+        return kind(next(bits for bits in BIT_GENERATORS if bits is given)())
+    if kind is torch.Generator:
+        return kind(given)
     if kind in GENERATORS:
         return kind()
     base: Any = next((base for base in (*CONTAINERS, types.SimpleNamespace) if issubclass(kind, base)), object)
@@ -165,6 +173,11 @@ def blank(kind: Any, given: Any) -> Any:
 def _is_library(module: str) -> bool:
     top, file = module.partition(".")[0], getattr(sys.modules.get(module), "__file__", None) or ""
     return top in {"torch", *sys.stdlib_module_names} or bool({"site-packages", "dist-packages"} & {*Path(file).parts})
+
+
+def _home_of(code: Any) -> str:
+    """A wrapper takes the `__module__` of the function that it wraps."""
+    return code.__module__ if isinstance(code, type) else code.__globals__.get("__name__", "")
 
 
 def _bases(kind: type) -> Iterator[type]:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from kairkit.engine.tracking.fingerprints import fingerprint
@@ -30,6 +31,9 @@ class Rollback:
         """From here on a change stays, unless it is to a generator or to something that has changed already."""
         self._undone = {(key, slot) for key, node in self._nodes.items() for slot in self._changed(node)}
 
+    def keep_all(self) -> None:
+        self._nodes = {}
+
     def __exit__(self, kind: object, *_: object) -> None:
         for key, node in self._nodes.items():
             if changed := list(self._changed(node)):
@@ -54,4 +58,10 @@ def _copy(value: Any) -> Any:
 def _is_as(now: Any, then: Any) -> bool:
     if now is GONE or then is GONE or not (isinstance(now, Content) and isinstance(then, Content)):
         return same(now, then)
+    if isinstance(now.value, Tensor) and now.value.layout == torch.strided and _are_equal(now.value, then.value):
+        return True  # far quicker than a checksum, which NaN needs
     return fingerprint(now.value) == fingerprint(then.value)
+
+
+def _are_equal(now: Tensor, then: Tensor) -> bool:
+    return now.dtype == then.dtype and torch.equal(now.cpu(), then)

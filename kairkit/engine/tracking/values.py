@@ -33,18 +33,41 @@ ATOMS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 ATOM_NAMES = {kind: name for name, (kind, _, _) in ATOMS.items()}
 
-# By name: how each is made again from its `parts`.
+
+def _record(kind: Any, *items: Any) -> Any:
+    if not issubclass(kind, tuple):
+        raise TypeError(kind)
+    return tuple.__new__(kind, items) if hasattr(kind, "_make") else kind(items)
+
+
+def _member(kind: Any, name: Any) -> Any:
+    if not issubclass(kind, enum.Enum):
+        raise TypeError(kind)
+    return kind[name] if isinstance(name, str) else kind(name)
+
+
+def _method(owner: Any, name: str) -> Any:
+    """Not of paths, arrays and the like, with which a file could reach outside the task."""
+    method = getattr(owner, name)
+    outward = is_atom(owner) or isinstance(owner, np.ndarray | torch.Tensor | types.FunctionType)
+    if outward or getattr(method, "__self__", None) is not owner or (name.startswith("__") and name != "__call__"):
+        raise TypeError(name)
+    return method
+
+
+# By name: how each is made again from its `parts`. None calls what it is given, since that comes from a file.
 COMPOSITES: dict[str, Callable[..., Any]] = {
     "tuple": lambda *items: items,
     "size": lambda *items: torch.Size(items),
-    "record": lambda kind, *items: tuple.__new__(kind, items) if hasattr(kind, "_make") else kind(items),
+    "record": _record,
     "frozenset": lambda *items: frozenset(items),
     "slice": slice,
-    "enum": lambda kind, name: kind[name] if isinstance(name, str) else kind(name),
-    "method": getattr,
+    "enum": _member,
+    "method": _method,
     "partial": lambda function, args, keywords: functools.partial(function, *args, **dict(keywords)),
     "weak": weakref.ref,
 }
+UNMAKEABLE = (AttributeError, KeyError, TypeError, ValueError)
 
 
 @dataclass(frozen=True, eq=False)
