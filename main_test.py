@@ -132,7 +132,7 @@ def start(args: argparse.Namespace) -> int:
         return score(opt, args.output, args.json)
 
     if failed := load_for_input(opt).predict(Request(args.input, args.output, args.query)):
-        raise InputError(f"{failed} of the files in {args.input} failed, as told above. The others are done.")
+        raise InputError(f"{failed} of the files in {args.input} failed, as told above. Any others are done.")
     return 0
 
 

@@ -72,13 +72,17 @@ def train(opt: dict[str, Any]) -> int:
         if status:
             logger.info(f"Stopped after step {step:,}. The same command goes on from there.")
         elif run.stalled():
-            logger.info(f"Finished early at step {step:,}: no new best in {run.options.early_stop} validations.")
+            logger.info(
+                f"Finished early at step {step:,}: no new best in {run.options.early_stop} validations. "
+                "Raise train.early_stop to continue."
+            )
         elif step == first:
             logger.info(f"This run is already finished, at step {step:,}. Raise train.total_iter to continue it.")
-            if news := run.changed_keys or [f"code of {name}, if it has changed" for name in references_in(opt)]:
-                logger.warning(f"Nothing was trained with the new {news[0]}. For a new run, change `task`.")
         else:
             logger.info(f"Finished at step {step:,}. The weights are in {run.models}.")
+        news = run.changed_keys or [f"code of {name}, if it has changed" for name in references_in(opt)]
+        if news and step == first and not status:
+            logger.warning(f"Nothing was trained with the new {news[0]}. For a new run, change `task`.")
         return status
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import ChainedScheduler, SequentialLR
 
 from kairkit.config.registry import Declaration, Registry
 from kairkit.config.schema import Block, Options
@@ -38,6 +39,8 @@ from kairkit.weights.folding import can_fold, fold_batchnorm
 
 from .parts import loading, photos
 from .select_network import NETWORKS
+
+_COUNT_FOR_THEMSELVES = (SequentialLR, ChainedScheduler)
 
 logger = logging.getLogger("train")
 
@@ -187,7 +190,7 @@ class ModelBase(ABC):
         with warnings.catch_warnings():  # torch's own schedulers frown on being told the step, as KAIR tells them
             warnings.filterwarnings("ignore", r".*(scheduler\.step\(\)|epoch parameter)")
             for scheduler in self.schedulers:
-                scheduler.step(n)
+                scheduler.step() if isinstance(scheduler, _COUNT_FOR_THEMSELVES) else scheduler.step(n)
 
     def current_learning_rate(self) -> float:
         first = self.schedulers[0].optimizer if self.schedulers else next(iter(discovery.optimizers(self).values()))

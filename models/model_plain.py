@@ -1,5 +1,6 @@
 """Image restoration: G maps a degraded image L to an estimate E of the clean one, H."""
 
+import inspect
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
@@ -134,11 +135,17 @@ class ModelPlain(ModelBase):
 
     def _for_photos(self) -> Restore:
         to_batch = self.photo_batches()
+        without_target = {"need_H": False} if "need_H" in inspect.signature(self.feed_data).parameters else {}
         if type(self).current_visuals is not ModelBase.current_visuals:
             photos.require_shown_result(self, to_batch)
 
         def restore(photo: Tensor) -> Tensor:
-            self.feed_data(to_batch(photo), need_H=False)
+            try:
+                self.feed_data(to_batch(photo), **without_target)
+            except KeyError as key:
+                raise InputError(
+                    f"{type(self).__name__}.feed_data() needs {key}, which a photo does not bring."
+                ) from key
             self.test()
             return self.E
 

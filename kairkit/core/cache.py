@@ -116,8 +116,9 @@ class _Store:
         with suppress(OSError):
             os.utime(path)  # marks it as in use
         self._verified.add(path.name)
-        self._maps[key] = array
-        if len(self._maps) > (0 if _address_space_is_limited() else _MAX_MAPS):
+        if not _address_space_is_limited():
+            self._maps[key] = array
+        if len(self._maps) > _MAX_MAPS:
             self._maps.popitem(last=False)
         return array
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.optim import Optimizer
 
 from kairkit.core import ranks
@@ -21,13 +21,15 @@ from kairkit.engine.packing import pack, unpack
 from kairkit.engine.stepper import Stepper
 from kairkit.engine.tracking.changes import Start
 from kairkit.engine.tracking.fingerprints import fingerprint
-from kairkit.engine.tracking.graph import Graph
+from kairkit.engine.tracking.graph import Graph, spelled
 from kairkit.engine.tracking.rollback import Rollback
 from kairkit.engine.wrapper import bare
 from kairkit.optim.files import read_optimizer, set_optimizer_state
+from kairkit.optim.held import Gradients, optimizers_put_back, read_gradients, write_gradients
 from kairkit.weights.files import load_weights
 from kairkit.weights.tensorfile import load_tensors
 
+_ROOM_FOR_CONSTANTS = 1 << 19  # bytes; more would be a frozen network, in every checkpoint
 _MOST_WARNINGS = 20  # at one save: a list may hold thousands of one kind
 
 logger = logging.getLogger("train")
@@ -57,6 +59,7 @@ class TaskState:
         self._start: Start | None = None
         self._layouts: dict[str, Any] = {}
         self._modules: list[nn.Module] | None = None
+        self._prepared: dict[str, Any] = {}
         self._told: set[str] = set()
 
     def note_file(self, part: nn.Module | Optimizer, path: str) -> None:
@@ -68,8 +71,21 @@ class TaskState:
     def file_of(self, part: nn.Module | Optimizer) -> Path | None:
         return self._files.get(id(part))
 
+    def as_it_stands(self) -> Start:
+        return Start(Graph(self.task), self._filed)
+
+    @contextmanager
+    def preparing(self) -> Iterator[None]:
+        """Around `init_train`, for a task whose results may depend on what that makes: a test does not call it."""
+        built = self.as_it_stands()
+        self._prepared = {"marks": built.tensor_marks(), "constants": built.tensors(_ROOM_FOR_CONSTANTS)}
+        yield
+        only_for_training = {*self.parts(), "schedulers", *self.task.stepper.renewed.NAMES}
+        changes, lost = built.changes(only_for_training, _ROOM_FOR_CONSTANTS)
+        self._prepared |= {"by_init_train": changes, "too_large": list(lost)}
+
     def mark_start(self) -> None:
-        self._start, self._layouts = Start(Graph(self.task), self._filed), self._current_layouts()
+        self._start, self._layouts = self.as_it_stands(), self._current_layouts()
 
     @contextmanager
     def rebuilding(self) -> Iterator[None]:
@@ -78,9 +94,14 @@ class TaskState:
             yield
         self._layouts = self._current_layouts()
 
-    def undone_afterwards(self) -> AbstractContextManager[Rollback]:
+    @contextmanager
+    def undone_afterwards(self) -> Iterator[Rollback]:
         self._modules = None
-        return Rollback(Graph(self.task))
+        with (
+            optimizers_put_back(find(self.task, Optimizer), self._pending_gradients()),
+            Rollback(Graph(self.task)) as undo,
+        ):
+            yield undo
 
     def modules(self) -> list[nn.Module]:
         """Those among the attributes, and those at any depth as of the last validation, since looking takes time."""
@@ -91,7 +112,7 @@ class TaskState:
         return list({id(m): m for m in (*find(self.task, nn.Module).values(), *self._modules)}.values())
 
     def fingerprint_of_G(self) -> list[str | None] | None:
-        if not isinstance(network := self._parts().get("netG"), nn.Module):
+        if not isinstance(network := self.parts().get("netG"), nn.Module):
             return None
         return [fingerprint(tensor) for tensor in network.parameters() if not nn.parameter.is_lazy(tensor)]
 
@@ -104,12 +125,21 @@ class TaskState:
         """Run the task's `save` on rank 0, and return there what it left out. Every rank calls this."""
         shared: dict[str, Any] = {}
         ranks.on_main(lambda: shared.update(self._save_shared(step)))
-        stepper = self.task.stepper
-        own, lost = self._started().changes(left_out=stepper.renewed.unread())
-        own |= {"gradients": self._pending_gradients(), "carried": sorted(stepper.renewed.carried)}
+        renewed = self.task.stepper.renewed
+        own, lost = self._started().changes(left_out=renewed.unread())
+        own |= {"gradients": self._pending_gradients(), "carried": sorted(renewed.carried)}
         gathered = ranks.all_gather((own, lost))
-        self._warn_of({name: kind for _, lost in gathered for name, kind in lost.items()})
+        self._warn_of({spelled(path): kind for _, lost in gathered for path, kind in lost.items()})
         return {**shared, "ranks": [own for own, _ in gathered]}
+
+    def for_testing(self) -> dict[str, Any] | None:
+        """What a test takes from a state file, to lie beside weights that have none. Only after `preparing`."""
+        if not self._prepared:
+            return None
+        nets = {n: p for n, p in self.parts().items() if isinstance(p, nn.Module) and n not in ("netG", "netE")}
+        own, _ = self._started().changes(left_out=self.task.stepper.renewed.NAMES)
+        parts = {name: pack(network.state_dict()) for name, network in nets.items()}
+        return {"step": self.step, "part_files": {}, "parts": parts, "ranks": [own], "prepared": self._prepared}
 
     def _save_shared(self, step: int) -> dict[str, Any]:
         task, guard = self.task, self.task.stepper.guard
@@ -122,7 +152,7 @@ class TaskState:
         except OSError as error:
             raise RunError(f"Cannot save step {step:,}: {error}. Earlier checkpoints are untouched.") from error
         files, parts = {}, {}
-        for name, part in self._parts().items():
+        for name, part in self.parts().items():
             path = self._files.get(id(part))
             if path and path.parent == Path(task.save_dir) and path.name.startswith(f"{step}_"):
                 files[name] = path.name
@@ -135,14 +165,15 @@ class TaskState:
             "folded": self._is_folded(),
             "scaler": task.stepper.scaler.state_dict(),
             "skipped": [guard.skipped, guard.in_a_row],
+            "prepared": self._prepared,
             "losses": sorted(task.stepper.loss_names),
         }
 
     def _warn_of(self, lost: Mapping[str, str]) -> None:
         texts = {
             name: f"{name} cannot be saved, as it is or holds an object of the type {kind}. If training depends on it, "
-            "a resume will not be exact: keep that state in plain attributes, or in a class with state_dict() and "
-            "load_state_dict(). If not, list the attribute in its class's `not_saved`."
+            "a resume will not be exact, and validation may change it: keep that state in plain attributes, or in a "
+            "class with state_dict() and load_state_dict(). If not, list the attribute in its class's `not_saved`."
             for name, kind in lost.items()
         }
         texts |= {
@@ -163,16 +194,16 @@ class TaskState:
                 task.merge_bnorm_train()
         if "ranks" not in state:
             self._restore_parts(state, keep_settings)
-            with _fitting("The task"):
-                format_1.restore(task, state, self._parts(), keep_settings)
+            with fitting("The task"):
+                format_1.restore(task, state, self.parts(), keep_settings)
         else:
             own, spared = ranks.own_share(state["ranks"]), {id(s) for s in task.schedulers if keep_settings}
-            with _fitting("The task"):  # first, as it may have made a network or an optimiser in mid-run
+            with fitting("The task"):  # first, as it may have made a network or an optimiser in mid-run
                 missing = self._started().apply(own, task.device, spared)
             if missing:
                 logger.warning(f"The checkpoint's {some(missing)} cannot be put back, as the task has changed.")
             self._restore_parts(state, keep_settings)
-            self._restore_gradients(own["gradients"])
+            write_gradients(find(task, Optimizer), own["gradients"])
             task.stepper.renewed.carried |= set(own["carried"])
             task.stepper.loss_names |= set(state["losses"])
         if state["scaler"]:
@@ -182,27 +213,6 @@ class TaskState:
     def other_constants(self, state: Mapping[str, Any]) -> list[str]:
         """The numbers that no checkpoint holds, as training leaves them alone, and that this start made otherwise."""
         return self._started().other_constants(ranks.own_share(state["ranks"])) if "ranks" in state else []
-
-    def restore_for_testing(self, state: Mapping[str, Any] | None, folder: Path) -> list[str]:
-        """Take up all but G, as far as it was built: a result may depend on other networks, or on a learnt factor.
-
-        Returns the attributes with trainable parameters that stay as they were built.
-        """
-        held: dict[str, Any] = find(self.task, nn.Module) | find(self.task, nn.Parameter)
-        if state and "ranks" in state:
-            with _fitting("The task"):
-                Start(Graph(self.task), self._filed).apply(state["ranks"][0], self.task.device)
-            held = {name: part for name, part in self._parts().items() if isinstance(part, nn.Module)}
-        untrained = []
-        for name, part in held.items():
-            if name in ("netG", "netE") or self.has_loaded(bare(part)):
-                continue
-            if state and (name in state["parts"] or (folder / state["part_files"].get(name, "")).is_file()):
-                with _fitting(name):
-                    bare(part).load_state_dict(self._saved_part(state, name, folder))
-            elif isinstance(part, nn.Parameter) or any(parameter.requires_grad for parameter in part.parameters()):
-                untrained.append(f"self.{name}")
-        return untrained
 
     def restore_kair(self, files: Mapping[str, Path]) -> None:
         """Take up as much as KAIR's files hold, where the task's own `load` has not."""
@@ -219,66 +229,52 @@ class TaskState:
                 read_optimizer(path, optimizer)
 
     def _restore_parts(self, state: Mapping[str, Any], keep_settings: bool) -> None:
-        for name, part in self._parts().items():
-            if (saved := self._saved_part(state, name, self.task.save_dir)) is None:
+        for name, part in self.parts().items():
+            if (saved := self.saved_part(state, name, self.task.save_dir)) is None:
                 logger.warning(f"The checkpoint has no {name}, which starts afresh.")
             elif isinstance(part, Optimizer):
                 set_optimizer_state(part, saved, f"{name} of the checkpoint", keep_settings=keep_settings)
             else:
-                with _fitting(name):
+                with fitting(name):
                     part.load_state_dict(saved)
 
-    def _saved_part(self, state: Mapping[str, Any], name: str, folder: str | Path) -> Any:
+    def saved_part(self, state: Mapping[str, Any], name: str, folder: str | Path) -> Any:
         if name in state["part_files"]:
             return load_tensors(os.path.join(folder, state["part_files"][name]))
         return unpack(state["parts"][name], self.task.device) if name in state["parts"] else None
 
-    def _pending_gradients(self) -> dict[str, list[Tensor | None]]:
+    def _pending_gradients(self) -> Gradients:
         """Of a task that steps its optimiser only now and then, and lets gradients add up in between."""
-        waiting = {name: o for name, o in find(self.task, Optimizer).items() if o not in self.task.stepper.stepped}
-        gradients = {name: [parameter.grad for parameter in _parameters(o)] for name, o in waiting.items()}
-        return {
-            name: [None if gradient is None else gradient.detach().cpu() for gradient in own]
-            for name, own in gradients.items()
-            if any(gradient is not None for gradient in own)
-        }
-
-    def _restore_gradients(self, saved: Mapping[str, list[Tensor | None]]) -> None:
-        for name, optimizer in find(self.task, Optimizer).items():
-            for parameter, gradient in zip(_parameters(optimizer), saved.get(name, ())):
-                parameter.grad = None if gradient is None else gradient.to(parameter.device)
+        held = find(self.task, Optimizer)
+        return read_gradients({name: o for name, o in held.items() if o not in self.task.stepper.stepped})
 
     def _started(self) -> Start:
         if self._start is None:  # a program with a loop of its own has not marked it
-            self._start = Start(Graph(self.task), self._filed)
+            self._start = self.as_it_stands()
             self._start.forget_values()
         return self._start
 
-    def _parts(self) -> dict[str, nn.Module | Optimizer]:
+    def parts(self) -> dict[str, nn.Module | Optimizer]:
         nets = {f"net{label}": bare(network) for label, network in networks(self.task).items()}
         return {**nets, **find(self.task, Optimizer)}
 
     def _filed(self) -> set[int]:
         """The ids of what the networks' and optimisers' own states hold."""
-        parts = self._parts().values()
+        parts = self.parts().values()
         held = (p.param_groups if isinstance(p, Optimizer) else p.state_dict(keep_vars=True).values() for p in parts)
         return {id(member) for members in held for member in members}
 
     def _current_layouts(self) -> dict[str, Any]:
-        nets = {name: part for name, part in self._parts().items() if isinstance(part, nn.Module)}
+        nets = {name: part for name, part in self.parts().items() if isinstance(part, nn.Module)}
         sized = {name: net for name, net in nets.items() if not any(map(nn.parameter.is_lazy, net.parameters()))}
         return {name: {key: p.shape for key, p in net.named_parameters()} for name, net in sized.items()}
 
     def _is_folded(self) -> bool:
-        return bool(getattr(self._parts().get("netG"), "batchnorm_folded", False))
-
-
-def _parameters(optimizer: Optimizer) -> list[Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        return bool(getattr(self.parts().get("netG"), "batchnorm_folded", False))
 
 
 @contextmanager
-def _fitting(name: str) -> Iterator[None]:
+def fitting(name: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, AttributeError, TypeError, ValueError) as error:

@@ -26,7 +26,7 @@ from kairkit.exporting import calls as export_calls
 from kairkit.exporting import int8 as export_int8
 from kairkit.exporting import onnx as export_onnx
 from kairkit.exporting.calls import Call, ExportedTask, shape_of
-from kairkit.inference.agreement import has_own_hook, require_agreement
+from kairkit.inference.agreement import HOOK, has_own_hook, require_agreement
 from kairkit.nn.onnx import WholeGraph
 from kairkit.run.evaluation import evaluate
 from kairkit.run.report.terminal import format_score
@@ -89,6 +89,7 @@ class Export:
                 _FORMATS[self.kind](self, draft)
             except (InputError, RunError) as error:
                 name = getattr(self.whole, "spec", {}).get("net_type") or type(self.whole).__name__
+                name = f"{type(self.task).__name__}.{HOOK}" if self.of_hook else name
                 cause = str(error).replace(str(draft), "the export").removesuffix(".")
                 message = f'"{name}" cannot be exported as {self.kind}: {cause}. No file was written.'
                 raise type(error)(message) from error

@@ -11,10 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kairkit.core.errors import InputError, raise_if_out_of_memory
+from kairkit.core.seed import seed_generators
 from kairkit.engine.wrapper import bare
 from kairkit.inference.tiling import run_padded
 from kairkit.metrics.protocol import TestOptions
 from kairkit.nn.limits import limits_of
+from kairkit.nn.onnx import tensors_of
 
 HOOK = "input_to_result"
 Batch = Mapping[str, Any]
@@ -54,6 +56,8 @@ class Trial:
     batch: Batch
     passes: list[Pass] = field(default_factory=list)
     visuals: Mapping[str, Any] = field(default_factory=dict)
+    scored: Tensor | None = None
+    """A result that is no picture, such as logits."""
 
     def picture(self, name: str) -> Tensor | None:
         """1 x C x h x w."""
@@ -75,16 +79,27 @@ def require_agreement(task: ComparedTask, batches: Iterable[Batch], *, for_graph
     E = trial.picture("E")
     if any(found.input.ndim != 4 for found in trial.passes[:1]) or not (trial.passes or E is not None):
         return None  # there are no pictures to compare
-    for number, found in enumerate(trial.passes if E is not None else trial.passes[:1]):
-        outputs = found.output if for_graph and isinstance(found.output, list | tuple) else [found.output]
-        outputs = [*found.output.values()] if for_graph and isinstance(found.output, Mapping) else outputs
-        pictures = [output for output in outputs if isinstance(output, Tensor) and output.ndim == 4]
-        gives_E = E is None or (for_graph and not pictures) or any(is_result(output, E) for output in pictures)
-        if gives_E and (found.alone or for_graph) and _is_raw(task, trial, number, for_graph):
+    for number, found in enumerate(trial.passes):
+        outputs = [output for output in tensors_of(found.output) if isinstance(output, Tensor)]
+        is_callable = for_graph or (found.alone and isinstance(found.output, Tensor))
+        if (
+            is_callable
+            and _leads_to_result(trial, outputs, number, for_graph)
+            and _is_raw(task, trial, number, for_graph)
+        ):
             return found.input.shape[1]
     if E is not None and isinstance(L := trial.batch.get("L"), Tensor) and _gives(task, L, E):
         return L.shape[1]
     raise refusal(task)
+
+
+def _leads_to_result(trial: Trial, outputs: list[Tensor], number: int, for_graph: bool) -> bool:
+    pictures = [output for output in outputs if output.ndim == 4]
+    if (E := trial.picture("E")) is not None and (pictures or not for_graph):
+        return any(is_result(output, E) for output in pictures)
+    if trial.scored is not None and (alike := [output for output in outputs if output.shape == trial.scored.shape]):
+        return any(torch.allclose(output, trial.scored, 1e-5, 1e-6, equal_nan=True) for output in alike)
+    return number == 0  # the task does not show its result
 
 
 def refusal(task: object) -> InputError:
@@ -110,7 +125,7 @@ def first_trial(task: ComparedTask, batches: Iterable[Batch], *, for_graph: bool
             cause = f" ({type(error).__name__}: {error})"
     logger.warning(
         f"There is no sample that {type(task).__name__} can test{cause}, so it is not known whether this gives the "
-        "results of its validation. To have that checked, give --opt with a test set that is at hand."
+        "results of its validation. If it needs its own data, give --opt with a test set that is at hand."
     )
     return None
 
@@ -143,7 +158,7 @@ def hook_replaced(task: object, replacement: Callable[..., Any]) -> Iterator[Non
         vars(task).update(before)
 
 
-def _try(task: ComparedTask, batch: Batch, for_graph: bool) -> Trial:
+def _try(task: ComparedTask, batch: Batch, for_graph: bool, seed: int = 0) -> Trial:
     trial, hook = Trial(batch), task.input_to_result
 
     def before(_: object, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
@@ -160,7 +175,7 @@ def _try(task: ComparedTask, batch: Batch, for_graph: bool) -> Trial:
         return output
 
     with ExitStack() as stack:
-        stack.enter_context(_plainly(task))
+        stack.enter_context(_plainly(task, seed))
         network = bare(task.netG).get_submodule(getattr(task, "tested_part", "") if for_graph else "")
         if has_own_hook(task):
             stack.enter_context(hook_replaced(task, watched_hook))
@@ -171,18 +186,18 @@ def _try(task: ComparedTask, batch: Batch, for_graph: bool) -> Trial:
         task.test()
     with task.evaluating():
         trial.visuals = task.current_visuals() or {}
+    results = (getattr(task, name, None) for name in ("logits", "E"))
+    trial.scored = next((result for result in results if isinstance(result, Tensor)), None)
     return trial
 
 
 @contextmanager
-def _plainly(task: ComparedTask) -> Iterator[None]:
-    """Without tiles and self-ensemble, with the same random draws each time, and leaving the caller's as they were."""
+def _plainly(task: ComparedTask, seed: int = 0) -> Iterator[None]:
+    """Without tiles and self-ensemble, and with the same random draws each time."""
     block, held = task.opt.get("test"), vars(task).get("test_options")
     plain = {"x8": False, "tile": 0}
-    with task.evaluating(), torch.random.fork_rng([task.device] if task.device.type == "cuda" else []):
-        torch.default_generator.manual_seed(0)
-        if task.device.type == "cuda":
-            torch.cuda.manual_seed(0)
+    seed_generators("trial", seed, device=task.device)
+    with task.evaluating():
         try:
             task.opt["test"] = type(task.opt)({**(block or {}), **plain})
             vars(task).update({"test_options": held.model_copy(update=plain)} if isinstance(held, TestOptions) else {})
@@ -200,11 +215,17 @@ def _is_raw(task: ComparedTask, trial: Trial, number: int, for_graph: bool) -> b
     means = F.adaptive_avg_pool2d(given.float(), 8)  # noise averages out, and another scale or offset does not
     if not (means.min() > -0.05 and 0.02 < means.max() < 1.05):
         return False
-    shown, L = trial.picture("L"), trial.batch.get("L")
-    if not isinstance(L, Tensor) or L.shape[1] != given.shape[1] or (shown is not None and _is_close(given, shown)):
+    shown, target, L = trial.picture("L"), trial.picture("H"), trial.batch.get("L")
+    if not isinstance(L, Tensor) or L.shape[1] != given.shape[1] or (target is not None and _is_close(L, target)):
         return True
-    again = _try(task, {**trial.batch, "L": 1 - L}, for_graph).passes  # made from the target alone, it is no other L
-    return number < len(again) and _is_close(again[number].input, given)
+
+    def changes(batch: Batch, seed: int) -> bool:
+        again = _try(task, batch, for_graph, seed).passes
+        return number >= len(again) or not torch.equal(again[number].input, given)
+
+    # What the task makes from the target, or by chance, is a degradation. A fixed function of L is a preparation.
+    is_declared = shown is not None and _is_close(given, shown)
+    return not changes({**trial.batch, "L": 1 - L}, 0) or (is_declared and changes(trial.batch, 1))
 
 
 def _gives(task: ComparedTask, L: Tensor, E: Tensor) -> bool:

@@ -2,21 +2,22 @@
 
 import logging
 import re
-import shutil
 from collections.abc import Mapping
-from itertools import count
+from pathlib import Path
 from typing import Any
+
+import torch
 
 from kairkit.config.options import differences
 from kairkit.core import ranks
 from kairkit.core.errors import InputError, did_you_mean, some
-from kairkit.core.files import atomic_write, checksum
+from kairkit.core.files import atomic_write
 from kairkit.core.logs import FILE_ONLY
 from kairkit.run.evaluation import Result
 from kairkit.run.folder import Run
 from kairkit.run.report.terminal import format_score
 from kairkit.run.task import Task
-from kairkit.stream.identity import files_of, options_of
+from kairkit.stream.identity import files_of, options_of, places_of
 
 _SOUNDS_LOW = re.compile(r"loss|err|dist|(^|[\W_])(r?mse|mae|l[12]|nll|lpips|fid|niqe|huber)($|[\W_])", re.IGNORECASE)
 _NO_BEARING_ON_SCORES = ("metrics", "tile", "tile_overlap", "sigma", "kernel_path", "clip_list")
@@ -56,21 +57,21 @@ class Best:
         metric, journal = self._metric(figures), self.run.journal
         if journal.metric is not None:
             mode = known_mode(self.task, metric, self.run.options.best_mode) or journal.mode
-            self._go_by(metric, mode, from_zero=self.run.step == 0)
+            self._go_by(metric, mode, None if self.run.step else "The run begins at step 0 again")
 
     def note(self, step: int, figures: Mapping[str, Mapping[str, Result]], steered: bool) -> None:
         """Enter a validation in the journal. `figures` has, by label and name, the result that a figure is from."""
         run, metric = self.run, self._metric(figures["G"])
-        self._go_by(metric, known_mode(self.task, metric, run.options.best_mode) or self._assumed_mode(str(metric)))
+        name = str(metric).removeprefix(f"{self._set_of(metric)}/")
+        blank = figures["G"][metric].blank if metric and "psnr" in name.lower() else []
+        mode = known_mode(self.task, metric, run.options.best_mode) or self._assumed_mode(str(metric))
+        self._go_by(metric, mode, "Blank images no longer count" if blank != run.journal.blank else None)
+        run.journal.blank = blank
+        if blank and metric and len(blank) < len(figures["G"][metric].items):
+            self._once("blank", f"The {name} of a blank image does not count for what is best: {some(blank)}.")
         entry: dict[str, Any] = {"step": step, "interval": run.options.checkpoint_test}
+        entry |= {label: of[metric].steady_mean(name) for label, of in figures.items() if metric}
         entry |= {"steered": True} if steered else {}
-        if metric:
-            name, result = metric.removeprefix(f"{self._set_of(metric)}/"), figures["G"][metric]
-            entry |= {label: of[metric].steady_mean(name) for label, of in figures.items()}
-            if result.blank and len(result.blank) < len(result.items) and "psnr" in name.lower():
-                self._once(
-                    "blank", f"The {name} of a blank image does not count for what is best: {some(result.blank)}."
-                )
         run.journal.validations.append(entry)
         self.task.improvements = run.journal.improvements(run.options.checkpoint_test)
         self._warn_of_lag(entry)
@@ -83,6 +84,9 @@ class Best:
             if is_record and (journal.best(label) is last or not (self.folder / f"best_{label}.pth").exists()):
                 journal.kept.pop(label, None)
                 self.task.save_network(str(self.folder), getattr(self.task, f"net{label}"), label, "best")
+                if state := self.task.state.for_testing():
+                    with atomic_write(self.folder / f"best_{label}.state") as file:
+                        torch.save(state, file)
                 logger.info(f"The best {label} so far is in {self.folder}.", extra=FILE_ONLY)
 
     def _metric(self, figures: Mapping[str, Any]) -> str | None:
@@ -97,19 +101,19 @@ class Best:
         )
         return mode
 
-    def _go_by(self, metric: str | None, mode: str, from_zero: bool = False) -> None:
+    def _go_by(self, metric: str | None, mode: str, otherwise: str | None = None) -> None:
+        """`otherwise` is a reason to start afresh even if metric, direction and test set are the same."""
         run, journal, test_set = self.run, self.run.journal, self._test_set(metric)
-        change = self._change(metric, mode, test_set) or ("The run begins at step 0 again" if from_zero else None)
-        is_news = bool(change and (journal.validations or journal.kept))
-        journal.metric, journal.mode, journal.test_set, old_metric = metric, mode, test_set, journal.metric
-        if is_news:
-            last = max(validation["step"] for validation in (*journal.validations, *journal.kept.values()))
+        change = self._change(metric, mode, test_set) or otherwise
+        if change and (scored := [*journal.validations, *journal.kept.values()]):
+            name = f"{journal.metric}_until_{max(validation['step'] for validation in scored)}"
+            place = ranks.on_main(lambda: self._set_aside(name))
             journal.start_afresh(run.options.checkpoint_test)
-            place = ranks.on_main(lambda: self._set_aside(f"{old_metric}_until_{last}"))
             logger.warning(
                 f"{change}, so the records start afresh, and with them the counts for early stopping and a plateau."
                 + (f" The best weights so far are kept in {place}." if place else "")
             )
+        journal.metric, journal.mode, journal.test_set = metric, mode, test_set
 
     def _change(self, metric: str | None, mode: str, test_set: Mapping[str, Any]) -> str | None:
         journal, name = self.run.journal, self._set_of(metric)
@@ -136,7 +140,10 @@ class Best:
     def _test_set_of_format_1(self, name: str, now: Mapping[str, Any]) -> Mapping[str, Any]:
         """Its journal does not describe the test set, but its checkpoints hold the options."""
         then = self.run.options_then
-        return {**now, "options": self._options(name, then, self.run.meta)} if name in then["datasets"] else now
+        if name not in then["datasets"]:
+            return now
+        moved = places_of(then["datasets"][name]) != places_of(self.run.written_options["datasets"][name])
+        return {"files": None if moved else now["files"], "options": self._options(name, then, self.run.meta)}
 
     def _options(self, name: str, opt: Mapping[str, Any], meta: Mapping[str, Any]) -> dict[str, Any]:
         scoring = {k: v for k, v in (opt.get("test") or {}).items() if k not in _NO_BEARING_ON_SCORES}
@@ -146,21 +153,10 @@ class Best:
             "meta": {key: meta.get(key) for key in _INHERITED},
         }
 
-    def _set_aside(self, name: str) -> str | None:
-        """Copies, so that `best_G.pth` is there until the next validation. The journal comes last."""
-        self.run.begin_writing(self.task)
-        files, name = sorted(self.folder.glob("best_*.pth")), re.sub(r"[^\w.-]", "_", name)[-100:]
-        places = (self.folder / (f"{name}_{number}" if number > 1 else name) for number in count(1))
-        place = next(
-            place
-            for place in places
-            if all(not (place / f.name).exists() or checksum(place / f.name) == checksum(f) for f in files)
-        )
-        for path in files:
-            with open(path, "rb") as source, atomic_write(place / path.name) as copy:
-                shutil.copyfileobj(source, copy)
-        self.run.journal.write(self.run.models)
-        return str(place) if files else None
+    def _set_aside(self, name: str) -> Path | None:
+        """Before the journal forgets them. After a kill in between, the same copies are made again."""
+        self.run.require_folder()
+        return self.run.checkpoints.set_best_aside(name)
 
     def _warn_of_lag(self, entry: Mapping[str, Any]) -> None:
         journal, metric = self.run.journal, str(self.run.journal.metric)

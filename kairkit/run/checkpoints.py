@@ -5,6 +5,7 @@ import io
 import itertools
 import logging
 import re
+import shutil
 import struct
 from collections import defaultdict
 from collections.abc import Container, Mapping
@@ -14,8 +15,8 @@ from typing import Any
 
 import torch
 
-from kairkit.core.errors import InputError, some
-from kairkit.core.files import PARTIAL_SUFFIX, atomic_write, checksum, sync_to_disk
+from kairkit.core.errors import InputError, RunError, some
+from kairkit.core.files import PARTIAL_PATTERN, atomic_write, checksum, sync_to_disk
 from kairkit.run.journal import Journal
 from kairkit.weights.tensorfile import load_tensors
 
@@ -46,7 +47,7 @@ class Checkpoints:
         """What lies in the folder, whole or not, the newest first."""
         by_step: dict[int, dict[str, Path]] = defaultdict(dict)
         for path in sorted(self.folder.iterdir()) if self.folder.is_dir() else ():
-            if match := _MEMBER.fullmatch(path.name):
+            if (match := _MEMBER.fullmatch(path.name)) and path.is_file():
                 by_step[int(match[1])][match[2]] = path
         return [Checkpoint(step, by_step[step]) for step in sorted(by_step, reverse=True)]
 
@@ -94,7 +95,7 @@ class Checkpoints:
             logger.warning(f"Passing over step {step}: {fault}. Its files are now in {self._move_aside(step)}.")
         if checkpoint and journal and journal.saved_step > max([checkpoint.step, *faults]):
             logger.warning(f"The checkpoint of step {journal.saved_step} is gone from {self.folder}.")
-        for partial in self.folder.rglob(f".*{PARTIAL_SUFFIX}"):
+        for partial in self.folder.rglob(PARTIAL_PATTERN):
             partial.unlink()
         return checkpoint
 
@@ -107,6 +108,10 @@ class Checkpoints:
         """Complete a set: write its state file, with the checksums of its other files. By default those are all."""
         files = [path for path in self._files_of(step) if names is None or path.name in names]
         files = [path for path in files if path.name != f"{step}_state.pth"]
+        if gone := {*state.get("part_files", {}).values()} - {path.name for path in files}:
+            raise RunError(
+                f"{some(sorted(gone))} vanished from {self.folder} as it was saved. Earlier sets are untouched."
+            )
         for path in files:  # a task's own `save` may not have
             sync_to_disk(path)
         buffer = io.BytesIO()
@@ -122,13 +127,33 @@ class Checkpoints:
 
     def prune(self, keep: int) -> None:
         """Delete all but the newest `keep` sets. Only files that a state file lists are touched, if still unchanged."""
-        for old in [found for found in self.sets() if "state" in found.files][keep:]:
-            state = _read_sealed(old.files["state"])
-            if state is not None:
-                for name, expected in _members(state).items():
-                    if (path := self.folder / Path(name).name).is_file() and checksum(path) == expected:
-                        path.unlink()
-                old.files["state"].unlink()  # last, so that after a kill the next pruning finds the rest
+        for found in self.sets():
+            state = _read_sealed(found.files["state"]) if "state" in found.files else None
+            if state is None:
+                continue
+            members = {self.folder / Path(name).name: digest for name, digest in _members(state).items()}
+            if keep > 0:
+                keep -= all(path.is_file() for path in members)  # one that lacks a file is nothing to fall back on
+                continue
+            for path, digest in members.items():
+                if path.is_file() and checksum(path) == digest:
+                    path.unlink()
+            found.files["state"].unlink()  # last, so that after a kill the next pruning finds the rest
+
+    def set_best_aside(self, name: str) -> Path | None:
+        """Copy the best weights to a folder of this name. They also stay, until a validation replaces them."""
+        best, name = self.folder / "best", re.sub(r"[^\w.-]", "_", name)[-100:]
+        files = sorted(path for path in best.glob("best_*") if path.is_file())
+        places = (best / (f"{name}_{number}" if number > 1 else name) for number in itertools.count(1))
+        place = next(
+            place
+            for place in places
+            if all(not (place / f.name).exists() or checksum(place / f.name) == checksum(f) for f in files)
+        )
+        for path in files:
+            with open(path, "rb") as source, atomic_write(place / path.name) as copy:
+                shutil.copyfileobj(source, copy)
+        return place if files else None
 
     def _fault(self, checkpoint: Checkpoint, networks_only: bool = False) -> str | None:
         if "state" not in checkpoint.files:

@@ -4,7 +4,7 @@ import json
 import logging
 import secrets
 from collections.abc import Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
@@ -12,15 +12,16 @@ from typing import Any
 
 from kairkit.config import options
 from kairkit.config.run_options import LoopOptions
+from kairkit.config.user_code import is_reference
 from kairkit.core import ranks
 from kairkit.core.errors import InputError, some
 from kairkit.core.logs import FILE_ONLY, log_to_file
 from kairkit.core.signals import StopRequest
 from kairkit.run.checkpoints import Checkpoint, Checkpoints
 from kairkit.run.claim import Claim
-from kairkit.run.journal import Journal
+from kairkit.run.journal import NAME, Journal
 from kairkit.run.origins import announce_changes, changed_code, describe_origins, position_of, weights_at_start
-from kairkit.run.report.html import Report, says_finished
+from kairkit.run.report.html import Report, may_be_finished
 from kairkit.run.report.records import Records
 from kairkit.run.resume import changed_options, compare_architectures, compare_options
 from kairkit.run.task import Task
@@ -79,11 +80,12 @@ class Run:
         try:
             self.models.mkdir(parents=True, exist_ok=True)
             self._stack.enter_context(self._claim)
-            if not says_finished(self.folder):  # else there may be nothing to do, and nothing is written
+            if not may_be_finished(self.folder):  # else there may be nothing to do, and nothing is written
                 self._open_log()
         except OSError as error:
             raise InputError(f"path.root: cannot write in {self.folder}: {error.strerror}.") from None
         journal = Journal.read(self.models)
+        self._lost_journal = journal is None
         kair_step = self.checkpoints.kair_step(journal)
         checkpoint = self.checkpoints.take_up(journal)
         if journal is None and checkpoint and (state := checkpoint.state()):
@@ -113,8 +115,8 @@ class Run:
         if self._checkpoint is None:
             return
         paths = self.opt["path"]
-        if paths.get("pretrained_netG"):
-            logger.info(f"This run has a checkpoint, which wins over pretrained_netG ({paths['pretrained_netG']}).")
+        for key in filter(paths.get, ("pretrained_netG", "init_from", "backbone_init_from")):
+            logger.info(f"This run has a checkpoint, which wins over {key} ({paths[key]}).")
         for key in [key for key in paths if key.startswith(("pretrained_optimizer", "pretrained_netE"))]:
             paths[key] = None
         for label, path in self._checkpoint.files.items():
@@ -130,14 +132,12 @@ class Run:
         if self._state is not None:
             self._resume(task, self._state)
         elif self._checkpoint is not None:
-            task.init_train()
-            task.state.mark_start()
+            self._init_train(task)
             task.state.restore_kair(self._checkpoint.files)
             logger.info(f"Resuming from KAIR's step {self.step:,}, as far as its files go: the data order starts anew.")
         else:
             built = task.state.fingerprint_of_G()
-            task.init_train()
-            task.state.mark_start()
+            self._init_train(task)
             source = weights_at_start(task, self.opt["path"], built not in (None, task.state.fingerprint_of_G()))
             logger.info(f"Starting a fresh run in {self.folder}, from {source}.")
         self._state = None
@@ -145,14 +145,18 @@ class Run:
         task.improvements = self.journal.improvements(self.options.checkpoint_test)
         ranks.on_main(lambda: None if self._is_over() and not self._has_log else self.begin_writing(task))
 
+    def _init_train(self, task: Task) -> None:
+        with task.state.preparing() if is_reference(str(self.opt.get("model"))) else nullcontext():
+            task.init_train()
+        task.state.mark_start()
+
     def _resume(self, task: Task, state: Mapping[str, Any]) -> None:
         compare_architectures(state["architecture"], task.state.architecture(), str(self.folder))
         if json.loads(state["meta"]).get("classes") != self.meta.get("classes"):
             raise InputError(f"{self.folder} holds a run on other classes. Give the new run another `task`.")
         announce_changes(state.get("origins", {}), self._origins)
         self.changed_keys += [f"code in {name}" for name in changed_code(state.get("origins", {}), self._origins)]
-        task.init_train()
-        task.state.mark_start()
+        self._init_train(task)
         task.state.restore(state, keep_settings=self._settings_changed)
         if (others := task.state.other_constants(state)) and self.changed_keys:
             logger.info(f"Changed since the checkpoint, perhaps by the changes above: {some(others)}.")
@@ -184,6 +188,10 @@ class Run:
             if isinstance(path, str) and path and not Path(path).suffix and not any(word in key for word in _FILE_KEYS):
                 with suppress(OSError):
                     Path(path).mkdir(parents=True)
+        if self._lost_journal and (place := self.checkpoints.set_best_aside("earlier")):
+            logger.warning(
+                f"Without {NAME}, the score of the best weights so far is not known. They are kept in {place}."
+            )
         options.save(self.written_options)
         self.journal.write(self.models)
         validated = self.journal.has_validated(self.step)

@@ -4,9 +4,11 @@ import json
 import logging
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
+import pydantic
 
 from kairkit.core.files import atomic_write
 
@@ -30,6 +32,8 @@ class Journal:
     `steered` marks one that changed the task."""
     test_set: dict[str, Any] | None = None
     """The `files` and `options` that `metric` is taken on."""
+    blank: list[str] = field(default_factory=list)
+    """The test samples that `validations` leave out."""
     earlier: list[dict[str, Any]] = field(default_factory=list)
     """The validations by another metric or test set: each `step`, and if it was regular whether it `improved`."""
     kept: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -41,13 +45,17 @@ class Journal:
             return cls.of(json.loads((folder / NAME).read_bytes()))
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, KeyError, OSError):
             logger.warning(f"{folder / NAME} is damaged. The checkpoints' own copy is used.")
             return None
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Journal":
-        return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})
+        journal = pydantic.TypeAdapter(cls).validate_python(values)
+        for validation in (*journal.validations, *journal.earlier, *journal.kept.values()):
+            for number in (validation["step"], *(validation.get(key, 0) for key in ("interval", "G", "E"))):
+                math.isnan(number)  # raises for what is no number
+        return journal
 
     def write(self, folder: Path) -> None:
         with atomic_write(folder / NAME) as file:

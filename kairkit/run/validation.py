@@ -1,6 +1,7 @@
 """Validation during training: scoring every test set and reporting it, and leaving the task as it was."""
 
 import logging
+import math
 from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kairkit.core import ranks
-from kairkit.core.errors import InputError
+from kairkit.core.errors import InputError, some
 from kairkit.core.files import file_name
 from kairkit.core.logs import FILE_ONLY
 from kairkit.media.imageio import write_image
@@ -34,6 +35,11 @@ class Validation:
         self.loaders = dict(loaders) if run.options.checkpoint_test else {}
         if run.options.early_stop and not self.loaders:
             raise InputError("train.early_stop: needs a test set, and a train.checkpoint_test above 0.")
+        plateaus = [
+            key for key, kind in run.opt["train"].items() if key.endswith("_scheduler_type") and kind == "plateau"
+        ]
+        if plateaus and not self.loaders:
+            logger.warning(f"train.{plateaus[0]}: without validations, a plateau lets the rate fall no further.")
         self._best = Best(run, task, self.loaders)
         self._steered = False
         self._notices: set[str] = set()
@@ -66,6 +72,8 @@ class Validation:
                 if (notice := result.notice_of_perfect_samples()) and name not in self._notices:
                     self._notices.add(name)
                     logger.warning(f"datasets.{name}: {notice}")
+        if undefined := [name for name, value in figures["G"].items() if math.isnan(value)]:
+            logger.warning(f"Validation gives NaN for {some(undefined)} at step {step:,}. Has the training diverged?")
         self._best.note(step, sources, self._steered)
         self._record(step, figures)
 

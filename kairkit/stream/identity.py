@@ -17,7 +17,7 @@ _NO_BEARING = re.compile(r"dataloader_.*|name|phase|skip_unreadable|[_$].*")
 
 def files_of(dataset: Any, block: Mapping[str, Any]) -> dict[str, Any]:
     """The `count` of samples, and a `digest` of every file's name and of the contents of an even spread of them."""
-    places = [os.path.expanduser(place) for key, value in block.items() for place in _places(key, value)]
+    places = places_of(block)
     folders = [os.path.join(place, "") for place in places if os.path.isdir(place)]
     if hasattr(dataset, "n_items") and hasattr(dataset, "files"):
         paths = [os.fspath(path) for item in range(dataset.n_items) for path in dataset.files(item)]
@@ -40,6 +40,11 @@ def options_of(dataset: Any, block: Mapping[str, Any]) -> dict[str, Any]:
         and not (_NO_BEARING.fullmatch(key) or any(_places(key, value)))
         and not (key in fields and value == fields[key].default)
     }
+
+
+def places_of(block: Mapping[str, Any]) -> list[str]:
+    """The files and folders that a block names."""
+    return [os.path.expanduser(place) for key in sorted(block) for place in _places(key, block[key])]
 
 
 def _places(key: str, value: Any) -> Iterator[str]:

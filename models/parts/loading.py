@@ -12,9 +12,10 @@ from torch import nn
 
 from kairkit.config.schema import Block, Options
 from kairkit.config.user_code import is_reference
-from kairkit.core.errors import InputError, some
+from kairkit.core.errors import InputError
 from kairkit.engine.discovery import networks
 from kairkit.engine.state import TaskState
+from kairkit.engine.trained_state import take_up
 from kairkit.engine.wrapper import bare
 from kairkit.inference.agreement import HOOK
 from kairkit.nn.onnx import OnnxNetwork, WholeGraph
@@ -130,13 +131,11 @@ def _compare_tasks(task: LoadedTask, path: str, is_users: bool) -> None:
 def _load_the_rest(task: LoadedTask, path: Path) -> None:
     """A result may depend on more than G: on another network, or on a number that training has set."""
     step = re.fullmatch(r"([0-9]+)_[GE]\.pth", path.name)
-    state_file = path.with_name(f"{step[1]}_state.pth") if step else None
-    state = load_tensors(state_file) if state_file and state_file.is_file() else None
-    if untrained := task.state.restore_for_testing(state, path.parent):
-        logger.warning(
-            f"{path} holds only G, so {some(untrained)} stays as it is built. If the result depends on it, name "
-            "weights that lie with the other files of their step, such as 5000_G.pth in the run's folder."
-        )
+    beside = path.with_name(f"{step[1]}_state.pth") if step else path.with_suffix(".state")
+    state = load_tensors(beside) if beside.is_file() else None
+    if state and not step and state["step"] != read_description(path).get("step"):  # a kill fell between the two
+        state = None
+    take_up(task, state, path.parent, path)
 
 
 def optimizer_file(opt: Mapping[str, Any], label: str) -> str | None:

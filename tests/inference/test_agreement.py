@@ -1,5 +1,7 @@
 """`--input`, the Python API and an export give what validation scored, or are refused."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ import torch
 import kairkit
 from kairkit.core.errors import InputError
 from kairkit.media.imageio import read_image, write_image
+from tests.support.harness import draw_photos
 
 MINE = """
 import torch
@@ -99,6 +102,27 @@ class Learns(Hooked):
     def input_to_result(self, L):
         return super().input_to_result(L) + self.netH(L) / 4 + self.offset
 
+class Prepares(Hooked):
+    def __init__(self, opt):
+        super().__init__(opt)
+        self.code, self.mean = torch.rand(()) / 4, 0.0
+        self.layers = [torch.nn.Sequential(torch.nn.Sequential(torch.nn.Conv2d(1, 1, 1)))]
+
+    def define_optimizer(self):
+        self.mean, self.gain = 0.2, torch.tensor(0.8)
+        self.G_optimizer = torch.optim.Adam([*self.netG.parameters(), *self.layers[0].parameters()], 0.01)
+
+    def input_to_result(self, L):
+        return self.gain * self.netG(L) + self.code + self.mean - self.layers[0](L) / 4
+
+class Darkens(Bare):
+    def feed_data(self, data):
+        super().feed_data({**data, "L": data["L"] ** 2})
+
+class TakesNoFlag(ModelPlain):
+    def feed_data(self, data):
+        super().feed_data(data)
+
 class HookedTooLate(Hooked):
     def feed_data(self, data):
         super().feed_data({**data, "L": data["L"] * 255})
@@ -136,7 +160,7 @@ def assert_validated(project, picture, margin=0):
     assert np.abs(picture.reshape(validated.shape) - validated)[: 40 - margin, : 48 - margin].max() <= 1
 
 
-@pytest.mark.parametrize("name", ["Bare", "Clips", "Pads", "AddsNoise", "FromTheTarget", "PlainScales"])
+@pytest.mark.parametrize("name", ["Bare", "Clips", "Pads", "AddsNoise", "FromTheTarget", "PlainScales", "TakesNoFlag"])
 def test_a_task_that_needs_no_hook_runs_as_it_is(project, name):
     trained(project, name)
     assert "Warning" not in project.test({}, *INPUT).ok().text
@@ -145,7 +169,17 @@ def test_a_task_that_needs_no_hook_runs_as_it_is(project, name):
 
 @pytest.mark.parametrize(
     "name",
-    ["Scales", "Centres", "Inverts", "Residual", "KeepsNoOutput", "NeedsItsData", "ShowsOtherwise", "HookedTooLate"],
+    [
+        "Scales",
+        "Centres",
+        "Inverts",
+        "Residual",
+        "KeepsNoOutput",
+        "NeedsItsData",
+        "ShowsOtherwise",
+        "HookedTooLate",
+        "Darkens",
+    ],
 )
 def test_a_task_that_does_more_in_validation_is_refused(project, monkeypatch, name):
     trained(project, name)
@@ -168,7 +202,7 @@ def test_a_task_that_cannot_be_checked_says_so(project):
     assert "it is not known whether" in project.test({"datasets.test.dataroot_H": "gone"}, *INPUT).ok().text
 
 
-@pytest.mark.parametrize("name", ["Hooked", "HookedAside", "HookedPlain", "Learns"])
+@pytest.mark.parametrize("name", ["Hooked", "HookedAside", "HookedPlain", "Learns", "Prepares"])
 def test_the_hook_is_shared_by_all(project, monkeypatch, name):
     trained(project, name)
     psnr = project.metrics("test")[-1]["psnr"]
@@ -195,9 +229,41 @@ def test_the_hook_can_be_quantised(project):
     assert "Cost in psnr" in export(project, "int8", "--set", "export.timing_rounds=1").ok().text
 
 
+@pytest.mark.parametrize("name", ["Learns", "Prepares"])
+def test_the_best_weights_bring_the_rest_of_the_task(project, name):
+    trained(project, name)
+    best = max(record["psnr"] for record in project.metrics("test"))
+    assert project.scores({}, "--model_path", "runs/run/models/best/best_G.pth")["mean"]["psnr"] == best
+
+
 def test_weights_without_the_rest_of_their_step_warn(project):
     trained(project, "Learns")
-    assert "self.netH stays as it is built" in project.test({}, "--model_path", "runs/run/models/best/best_G.pth").text
+    shutil.copy(project.models() / "8_G.pth", project.folder)
+    assert "self.netH stays as it is built" in project.test({}, "--model_path", "8_G.pth").text
+
+
+@pytest.mark.parametrize(
+    ("method", "refused"),
+    [
+        ("def compute_logits(self): return super().compute_logits() + torch.arange(2.0)", True),
+        ("def compute_logits(self): return self.netG(self.batch['L'] * 255)", True),
+        ("def input_to_result(self, L): return self.netG(1 - L) + torch.arange(2.0)", False),
+    ],
+)
+def test_a_classifier_is_checked_too(project, monkeypatch, method, refused):
+    project.write("mine.py", f"import torch\nfrom models.model_classify import *\nclass M(ModelClassify):\n {method}")
+    for number in range(2):
+        draw_photos(project.folder / "classes" / str(number), 1, seed=number)
+    block = {"dataset_type": "classes", "dataroot": "classes", "image_size": 16}
+    network = {"net_type": "classifier", "backbone": {"name": "convnet", "widths": [4]}}
+    project.replace(model="mine.py:M", n_channels=3, netG=network, datasets={"train": block, "test": block})
+    project.train().ok()
+    if refused:
+        project.test({}, "--input", "classes").refused("input_to_result")
+        return
+    monkeypatch.chdir(project.folder)
+    chance = kairkit.load(options="opt.json")("classes/0/0.png").probabilities["0"]
+    assert -np.log(chance) == pytest.approx(project.scores()["items"][0]["loss"], rel=1e-4)
 
 
 def test_the_self_ensemble_is_applied_or_refused(project):

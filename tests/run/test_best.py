@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from kairkit.weights.files import read_description
-from tests.support.harness import assert_identical, draw_photos
+from tests.support.harness import ROOT, Project, assert_identical, draw_photos
 
 MINE = """
 import torch.nn.functional as F
@@ -111,6 +111,22 @@ def test_a_record_survives_a_fall_back_to_an_older_step(project):
     assert_identical(project.load("best/best_G.pth"), best)
     project.train({"train.total_iter": 20}).ok()
     assert best_step(project) == 20
+
+
+@pytest.mark.parametrize("lost", [["*.*"], ["run.json", "*_state.pth"], ["run.json", "[68]_state.pth"]])
+def test_best_weights_whose_score_is_lost_are_kept(project, lost):
+    project.train().ok()
+    for path in [path for pattern in lost for path in project.models().glob(pattern)]:
+        path.unlink()
+    assert "best weights so far" in project.train({"train.G_optimizer_lr": 0, "train.total_iter": 9}).ok().text
+    assert best_step(project, "best/earlier") == 8
+
+
+def test_a_run_of_format_1_notices_another_test_folder(tmp_path):
+    stored = ROOT / "tests" / "stored_runs" / "format_1"
+    shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
+    project = Project(tmp_path, json.loads((stored / "opt.json").read_text()))
+    assert "start afresh" in project.train({"datasets.test.dataroot_H": "train"}).ok().text
 
 
 def test_a_run_that_begins_again_keeps_its_old_best(project):

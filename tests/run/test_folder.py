@@ -88,6 +88,31 @@ def test_a_finished_run_says_so_and_changes_no_file(project, changes):
     assert contents(project.run()) == before
 
 
+@pytest.mark.parametrize("damage", [{"validations": None}, {"validations": [{"stage": 4}]}, {"kept": {"G": 1}}])
+def test_a_journal_of_the_wrong_shape_is_passed_over(project, damage):
+    project.train({"train.total_iter": 4}).ok()
+    path = project.models() / "run.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | damage))
+    assert "run.json is damaged" in project.train().ok().text
+
+
+def test_a_set_that_lacks_a_file_never_takes_the_place_of_a_whole_one(project):
+    project.write("mine.py", """
+import os
+from models.model_plain import ModelPlain
+
+class Robbed(ModelPlain):
+    def save(self, step):
+        super().save(step)
+        if step == 8:
+            os.remove(os.path.join(self.save_dir, "8_G.pth"))
+""")  # fmt: skip
+    project.train({"model": "mine.py:Robbed"}).refused("8_G.pth vanished", status=1)
+    (project.models() / "6_G.pth").unlink()
+    Checkpoints(project.models()).prune(1)
+    assert project.saved_steps() == [4, 6]
+
+
 def test_a_continued_run_logs_its_whole_start(project):
     project.train().ok()
     project.train({"train.total_iter": 9}).ok()

@@ -245,6 +245,66 @@ class AddsUpGradients(Base):
         return loss
 
 
+class Views(Base):
+    def setup(self):
+        self.bank, self.table = torch.ones(4, 2), np.ones((3, 2))
+
+    def weigh(self, loss):
+        if not hasattr(self, "row"):
+            self.row, self.column = self.bank[1:, 1], self.table[:, 1]
+            self.weights = [parameter.data for parameter in self.netG.parameters()]
+        self.row += 1
+        self.column += 1
+        return loss * self.bank.mean() * self.table.mean() / 9
+
+    def after_update(self, current_step):
+        for weight in self.weights:
+            weight.mul_(0.9)
+
+
+class OnTensors(Base):
+    def setup(self):
+        self.sums = {id(parameter): 0.0 for parameter in self.netG.parameters()}
+
+    def weigh(self, loss):
+        first = next(self.netG.parameters())
+        first.uses = getattr(first, "uses", 0) + 1
+        self.sums[id(first)] += 0.1
+        if first.uses == 2:
+            first.register_hook(halve)
+        return loss * first.uses * self.sums[id(first)] / 9
+
+
+class LateTorch(Base):
+    def setup(self):
+        self.lazy = nn.LazyConv2d(1, 1)
+
+    def weigh(self, loss):
+        if not hasattr(self, "average"):
+            self.average = torch.optim.swa_utils.AveragedModel(self.netG.module).requires_grad_(False)
+            self.beta = torch.distributions.Beta(2.0, 3.0)
+        return loss * self.beta.sample() + F.mse_loss(self.E, self.lazy(self.average(self.batch["L"])))
+
+    def after_update(self, current_step):
+        self.average.update_parameters(self.netG.module)
+
+
+class AdaptsInTests(Base):
+    def define_scheduler(self):
+        kinds = torch.optim.lr_scheduler
+        phases = [kinds.ConstantLR(self.G_optimizer), kinds.ExponentialLR(self.G_optimizer, 0.9)]
+        self.schedulers.append(kinds.SequentialLR(self.G_optimizer, phases, [3]))
+
+    def weigh(self, loss):
+        return loss
+
+    def test(self):
+        with torch.enable_grad():
+            self.compute_losses()["G_loss"].backward()
+        self.G_optimizer.step()
+        super().test()
+
+
 class Connected(Base):
     """Holds things that cannot be saved, and are no state."""
 
@@ -262,7 +322,7 @@ class Connected(Base):
 
 KEPT = (
     Modules, Generators, Helpers, Values, Closure, MadeInMidRun, Teacher, InsideTheNetwork, LastStepsOutput,
-    OwnScheduler, AddsUpGradients, Connected,
+    OwnScheduler, AddsUpGradients, Views, OnTensors, LateTorch, AdaptsInTests, Connected,
 )  # fmt: skip
 
 

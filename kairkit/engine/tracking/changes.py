@@ -4,24 +4,25 @@ What has not changed is left to the task's constructor, and so follows the optio
 """
 
 import functools
+import math
 import numbers
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 from kairkit.engine.tracking.encoding import Decoder, Encoder, Missing, NotKept
 from kairkit.engine.tracking.fingerprints import CONNECTION, fingerprint, of_opaque
 from kairkit.engine.tracking.graph import Graph, Node, place_of, spelled
 from kairkit.engine.tracking.names import nameable
-from kairkit.engine.tracking.objects import GONE, ITEMS, TRAINABLE, VALUES, Slot, write
+from kairkit.engine.tracking.objects import GONE, ITEMS, KEYS, VALUES, Slot, write
 from kairkit.engine.tracking.values import Content, objects_in, same
 
 _ALWAYS_SAVED = object()  # in place of a value at the start, it equals no later one
-_NEVER_FILED = (TRAINABLE, ("[]", "params"))
 
 
 class Start:
@@ -47,19 +48,25 @@ class Start:
             plain = (slot for slot, mark in node.slots.items() if next(objects_in(mark), None) is None)
             node.slots |= dict.fromkeys(() if node.path.startswith(".opt") else plain, _ALWAYS_SAVED)
 
-    def changes(self, left_out: Collection[str] = ()) -> tuple[dict[str, Any], dict[str, str]]:
-        """What to save, and by name the type of whatever cannot be. `left_out` are attributes of the task itself."""
-        keys = {id(code): key for key, code in self._named.items()} | {k: n.path for k, n in self._nodes.items()}
-        encoder, filed = Encoder(self._graph, keys), self._filed()
+    def changes(self, left_out: Collection[str] = (), room: float = math.inf) -> tuple[dict[str, Any], dict[str, str]]:
+        """What to save, and by path the type of whatever cannot be.
+
+        `left_out` are attributes of the task itself. `room` is the most bytes of tensors to take.
+        """
+        nodes, filed = self._graph.walk(), self._filed()
+        encoder = self._encoder(nodes, room)
         changed: dict[str, list[Any]] = defaultdict(list)
         constants, lost = self._constants(), {}
-        for key, node in self._graph.walk().items():
+        for key, node in nodes.items():
             if self._may_have_changed_inside(key):
-                lost[spelled(node.path)] = type(node.target).__name__
+                lost[node.path] = type(node.target).__name__
             if (start := self._nodes.get(key)) is None:
                 continue
-            for slot, value in (dict.fromkeys(start.slots, GONE) | node.slots).items():
-                if not _is_ours(key, slot, filed) or _is_as_marked(value, start.slots.get(slot, _ALWAYS_SAVED)):
+            # Hooks are numbered as they come, so another process knows none by its key.
+            renumbered = node.path.endswith("_hooks") and not same(node.slots.get(KEYS), start.slots.get(KEYS))
+            marks = {} if renumbered else start.slots
+            for slot, value in (dict.fromkeys(marks, GONE) | node.slots).items():
+                if not _is_ours(key, slot, filed) or _is_as_marked(value, marks.get(slot, _ALWAYS_SAVED)):
                     continue
                 constants.pop(start.path + place_of(slot), None)
                 if not node.path and slot[1] in left_out:
@@ -68,8 +75,28 @@ class Start:
                     changed[start.path].append(encoder.slot(slot, value))
                 except NotKept as error:
                     if error.args[0] is not value or of_opaque(value, self._followed) != CONNECTION:
-                        lost[spelled(node.path + place_of(slot))] = type(error.args[0]).__name__
+                        lost[node.path + place_of(slot)] = type(error.args[0]).__name__
         return {"changed": dict(changed), "made": encoder.made, "constants": constants}, lost
+
+    def tensor_marks(self) -> dict[str, str]:
+        """By path, the fingerprints of the tensors and arrays that no file keeps."""
+        marks = {node.path: node.slots.get(VALUES) for node in self._nodes.values()}
+        return {path: mark.value for path, mark in marks.items() if isinstance(mark, Content)}
+
+    def tensors(self, room: float) -> dict[str, Any]:
+        """For `apply`: the values of those, as far as `room` bytes go."""
+        encoder, changed = self._encoder({}, room), {}
+        for node in self._nodes.values():
+            if isinstance(node.slots.get(VALUES), Content):
+                with suppress(NotKept):
+                    changed[node.path] = [encoder.slot(VALUES, self._graph.read(node.target)[VALUES])]
+        return {"changed": changed, "made": encoder.made}
+
+    def _encoder(self, nodes: Mapping[int, Node], room: float) -> Encoder:
+        keys = {id(code): key for key, code in self._named.items()} | {k: n.path for k, n in self._nodes.items()}
+        encoder = Encoder(self._graph, keys, {key: node.target for key, node in nodes.items()})
+        encoder.room = room
+        return encoder
 
     def apply(self, saved: Mapping[str, Any], device: torch.device, spared: Container[int] = ()) -> list[str]:
         """Make the saved changes, except to `spared` objects. Returns the names of those that find no place."""
@@ -87,6 +114,8 @@ class Start:
                     missing.append(spelled(path + place_of(decoder.name_of(pair))))
             if id(known[path]) not in spared:
                 write(known[path], changes)
+            if path.endswith("_hooks") and (taken := [key for key in changes.get(KEYS, ()) if type(key) is int]):
+                RemovableHandle.next_id = max(RemovableHandle.next_id, max(taken) + 1)
         return missing
 
     def other_constants(self, saved: Mapping[str, Any]) -> list[str]:
@@ -143,7 +172,8 @@ def _with_lasting_places(nodes: dict[int, Node]) -> dict[int, Node]:
 
 
 def _is_ours(key: int, slot: Slot, filed: Container[int]) -> bool:
-    return key not in filed or slot in _NEVER_FILED
+    """Files keep a tensor's values, and a parameter group's settings."""
+    return key not in filed or not (slot in (VALUES, KEYS) or (slot[0] == "[]" and slot[1] != "params"))
 
 
 def _is_as_marked(value: Any, mark: Any) -> bool:

@@ -5,6 +5,7 @@ described, and can be made again if its class has a key too. Nothing is ever imp
 """
 
 import io
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,9 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kairkit.engine.tracking.graph import Graph
+from kairkit.engine.tracking.graph import SMALLEST_ID, Graph
 from kairkit.engine.tracking.objects import GENERATORS, GONE, VALUES, Slot, blank, recipe, write
 from kairkit.engine.tracking.values import ATOM_NAMES, ATOMS, COMPOSITES, PLAIN, UNMAKEABLE, Content, parts
+from kairkit.engine.tracking.views import Owners, make_view
 
 
 class NotKept(Exception):
@@ -26,23 +28,30 @@ class Missing(Exception):
 
 
 class Encoder:
-    def __init__(self, graph: Graph, keys: Mapping[int, str]) -> None:
-        self.graph, self.keys = graph, keys
+    def __init__(self, graph: Graph, keys: Mapping[int, str], held: Mapping[int, Any]) -> None:
+        """`held` are the task's objects by id. Memory that some of them share is shared again."""
+        self.graph, self.keys, self.held = graph, keys, held
+        self.owners = Owners(sorted(held.values(), key=lambda target: id(target) not in keys))
+        self.room: float = math.inf
+        """Bytes of tensors and arrays that may still be taken."""
         self.made: list[Any] = []
         """For each new object its class, what `blank` needs, and its slots."""
         self._numbers: dict[int, tuple[int, Any]] = {}  # holding the object keeps its id from being used again
 
     def slot(self, slot: Slot, value: Any) -> tuple[Any, Any]:
         """All of it, or `NotKept` and nothing."""
-        count = len(self.made)
+        count, room = len(self.made), self.room
         try:
             return self._encode(slot), self._encode(value)
         except (NotKept, RecursionError) as error:
             del self.made[count:]
+            self.room = room
             self._numbers = {key: entry for key, entry in self._numbers.items() if entry[0] < count}
             raise NotKept(error.args[0] if isinstance(error, NotKept) else value) from None
 
     def _encode(self, value: Any) -> Any:
+        if type(value) is int and value >= SMALLEST_ID and value in self.held:
+            return "id", self._encode(self.held[value])
         if type(value) in PLAIN:
             return value
         if type(value) in ATOM_NAMES:
@@ -62,6 +71,10 @@ class Encoder:
     def _content(self, content: Content) -> Any:
         if content is GONE:
             return ("gone",)
+        if isinstance(content.value, Tensor | np.ndarray):
+            self.room -= math.prod(content.value.shape) * content.value.itemsize
+            if self.room < 0:
+                raise NotKept(content.value)
         if isinstance(content.value, Tensor):
             return "tensor", content.value.to("cpu", copy=True), not content.value.is_cpu
         if isinstance(content.value, np.ndarray):
@@ -78,7 +91,8 @@ class Encoder:
             self._numbers[id(value)] = number, value
             self.made.append(None)
             slots = [(slot, item) for slot, item in self.graph.read(value).items() if slot != VALUES]
-            given = self._encode(recipe(value))
+            view = self.owners.view(value)
+            given = ("view", self._encode(view[0]), *view[1:]) if view else self._encode(recipe(value))
             self.made[number] = self._encode(kind), given, [(self._encode(s), self._encode(item)) for s, item in slots]
         return self._numbers[id(value)][0]
 
@@ -130,6 +144,10 @@ class Decoder:
                 if key not in self.known:
                     raise Missing
                 return self.known[key]
+            case ("id", target):
+                return id(self._decode(target))
+            case ("view", owner, shape, strides, offset):
+                return Content(make_view(self._decode(owner), shape, strides, offset))
             case ("made", number):
                 return self._make(number)
         return encoded

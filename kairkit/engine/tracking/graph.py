@@ -9,10 +9,14 @@ from typing import Any, Protocol
 from torch.optim import Optimizer
 
 from kairkit.engine.discovery import find
-from kairkit.engine.tracking.objects import KEYS, Objects, Slot
+from kairkit.engine.tracking.objects import CLASS, KEYS, Objects, Slot
 from kairkit.engine.tracking.values import PLAIN, objects_in
 from kairkit.optim.schedules import Schedule
 
+SMALLEST_ID = 2**32
+"""From here on a number may be an `id`, which is another in each process."""
+
+_HOOK = re.compile(r"(?<=_hooks)\[.*")
 _MODULE_DICTS = re.compile(r"\._(?:modules|parameters|buffers)\['([^']*)'\]")
 
 
@@ -43,20 +47,20 @@ class Graph:
         return slots
 
     def walk(self) -> dict[int, Node]:
-        """By `id`. Ways through sets come last."""
+        """By `id`. Ways through optimisers, which a test does not build, come late, and those through sets last."""
         nodes: dict[int, Node] = {}
-        ordered, unordered = deque([("", self.task)]), deque[tuple[str, Any]]()
-        while ordered or unordered:
-            path, target = (ordered or unordered).popleft()
+        usual, late, last = deque([("", self.task)]), deque[tuple[str, Any]](), deque[tuple[str, Any]]()
+        while usual or late or last:
+            path, target = (usual or late or last).popleft()
             if id(target) not in nodes:
                 node = nodes[id(target)] = Node(target, path, self.read(target))
                 for way, child in self._children(node):
-                    (unordered if "[?]" in way else ordered).append((way, child))
+                    (last if "[?]" in way else late if isinstance(target, Optimizer) else usual).append((way, child))
         return nodes
 
     def _children(self, node: Node) -> Iterator[tuple[str, Any]]:
         for number, (slot, value) in enumerate(node.slots.items()):
-            if type(value) not in PLAIN:
+            if type(value) not in PLAIN and slot != CLASS:
                 yield from objects_in(value, node.path + place_of(slot, number))
         if node.slots and not isinstance(node.target, type):
             for number, base in enumerate(type(node.target).__mro__):
@@ -67,11 +71,12 @@ class Graph:
 def place_of(slot: Slot, number: int = 0) -> str:
     how, key = slot
     if how == "[]":
-        return f"[{key!r}]" if next(objects_in(key), None) is None else f"[#{number}]"
+        lasts = next(objects_in(key), None) is None and not (type(key) is int and key >= SMALLEST_ID)
+        return f"[{key!r}]" if lasts else f"[#{number}]"
     return f".{key}" if how else ".keys()" if slot == KEYS else ""
 
 
 def spelled(path: str) -> str:
     """A path as its author would write it."""
-    path = _MODULE_DICTS.sub(r".\1", path).replace(".__base__", "").replace(".__class__", "")
+    path = _MODULE_DICTS.sub(r".\1", _HOOK.sub("", path)).replace(".__base__", "").replace(".__class__", "")
     return f"self{path}"

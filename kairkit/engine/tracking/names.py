@@ -11,12 +11,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.utils import prune
+from torch.optim import swa_utils
 
 from kairkit.engine.tracking.objects import BIT_GENERATORS, CONTAINERS, GENERATORS, HOLDERS, Objects
 from kairkit.engine.wrapper import Wrapper
 
 _USUAL = (*CONTAINERS, *HOLDERS, *GENERATORS, *BIT_GENERATORS, Counter, int, float, str, bool, Wrapper, np.ndarray)
-_TORCHS = (nn, nn.functional, torch.optim, torch.optim.lr_scheduler, torch.return_types)
+_TORCHS = (
+    nn, nn.functional, prune, torch.optim, torch.optim.lr_scheduler, swa_utils, torch.distributions, torch.quasirandom,
+    torch.return_types, torch.utils.hooks,
+)  # fmt: skip
 _FOLDER_OF_USER = re.compile(r"^kairkit_user_\w+\.")  # it changes when the project moves
 
 
@@ -29,6 +34,9 @@ def nameable(objects: Objects, held: Iterable[Any]) -> dict[str, Any]:
     for module in dict.fromkeys((*_TORCHS, *filter(None, own))):
         prefix = _FOLDER_OF_USER.sub("", module.__name__)
         named |= {f"{prefix}:{name}": code for name, code in _code_in(module, objects, depth=2)}
+    for owner in (swa_utils.SWALR, torch.optim.lr_scheduler.CyclicLR):  # an instance holds one of these
+        statics = {name: member for name, member in vars(owner).items() if isinstance(member, staticmethod)}
+        named |= {f"torch:{owner.__name__}.{name}": member.__func__ for name, member in statics.items()}
     for kind in kinds:
         if objects.is_open(kind):
             key = f"{_FOLDER_OF_USER.sub('', kind.__module__)}:{kind.__qualname__}"

@@ -24,8 +24,8 @@ from kairkit.engine.tracking.values import Content, is_atom, parts
 
 Slot = tuple[str, Any]
 """`(".", name)` for an attribute, `("[]", key)` for an entry, `("cell", name)` in a closure, or one of those below."""
-ITEMS, KEYS, VALUES, TRAINABLE, STATE, DEFAULTS = (
-    ("", name) for name in ("items", "keys", "values", "requires_grad", "state", "defaults")
+ITEMS, KEYS, VALUES, TRAINABLE, HOOKS, CLASS, STATE, DEFAULTS = (
+    ("", name) for name in ("items", "keys", "values", "requires_grad", "hooks", "class", "state", "defaults")
 )
 GONE: Any = Content(None)
 """The value of a slot that is no longer there."""
@@ -34,6 +34,7 @@ GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, rando
 BIT_GENERATORS = (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)
 CONTAINERS = (list, deque, set, bytearray, OrderedDict, defaultdict, dict)
 HOLDERS = (types.SimpleNamespace, argparse.Namespace, UserDict, UserList, ChainMap)
+PLAIN_IN_TORCH = ("torch.nn.utils.", "torch.distributions.", "torch.quasirandom", "torch.utils.hooks")
 _CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, types.MethodDescriptorType)
 
 
@@ -52,6 +53,7 @@ class Objects:
         """Whether attributes and members are all that an instance holds."""
         if kind not in self._open:
             known = issubclass(kind, (nn.Module, Optimizer, LRScheduler, *CONTAINERS, *HOLDERS))
+            known = known or kind.__module__.startswith(PLAIN_IN_TORCH)
             known = known or dataclasses.is_dataclass(kind) or self.is_own(kind.__module__)
             native = any(isinstance(vars(base).get("__new__"), types.BuiltinFunctionType) for base in _bases(kind))
             self._open[kind] = known and not native and not issubclass(kind, torch.jit.ScriptModule)
@@ -70,9 +72,7 @@ class Objects:
 
     def read(self, target: Any) -> dict[Slot, Any]:
         if isinstance(target, Tensor):
-            if nn.parameter.is_lazy(target) or target.is_meta:
-                return {}
-            return {VALUES: Content(target.detach()), TRAINABLE: target.is_leaf and target.requires_grad}
+            return _read_tensor(target)
         if _is_array(target):
             return {VALUES: Content(target)} if target.flags.writeable else {}
         if _is_generator(target):
@@ -82,6 +82,8 @@ class Objects:
         if not self.is_open(type(target)):
             return {STATE: Content(target.state_dict())} if _has_state_dict(target) else {}
         slots = _members(target) | {(".", name): value for name, value in _attributes(target).items()}
+        if isinstance(target, nn.Module):  # a lazy or a parametrised layer changes it
+            slots[CLASS] = type(target)
         is_helper = _has_state_dict(target) and not isinstance(target, nn.Module | Optimizer | LRScheduler)
         if is_helper and (closed := [slot for slot, value in slots.items() if self.is_opaque(value)]):
             slots = {slot: value for slot, value in slots.items() if slot not in closed}
@@ -123,8 +125,14 @@ def write(target: Any, changes: Mapping[Slot, Any]) -> None:
             (base.update if base is set else base.extend)(target, value)
         elif slot == VALUES:
             _write_values(target, value.value)
-        elif slot == TRAINABLE and target.is_leaf:
+        elif slot == TRAINABLE and value is not GONE and target.is_leaf:
             target.requires_grad_(value)
+        elif slot == HOOKS:
+            (target._backward_hooks or {}).clear()
+            for hook in () if value is GONE or not target.requires_grad else value:
+                target.register_hook(hook)
+        elif slot == CLASS and issubclass(value, nn.Module):
+            object.__setattr__(target, "__class__", value)
         elif slot == DEFAULTS:
             target.__defaults__ = value
         elif slot == STATE and value is not GONE:
@@ -215,6 +223,15 @@ def _write_state(target: Any, state: Any) -> None:
         target.load_state_dict(state)
 
 
+def _read_tensor(tensor: Tensor) -> dict[Slot, Any]:
+    if nn.parameter.is_lazy(tensor) or tensor.is_meta:
+        return {}
+    slots: dict[Slot, Any] = {VALUES: Content(tensor.detach()), TRAINABLE: tensor.is_leaf and tensor.requires_grad}
+    if tensor.is_leaf and tensor._backward_hooks:
+        slots[HOOKS] = tuple(tensor._backward_hooks.values())
+    return slots | {(".", name): value for name, value in vars(tensor).items() if not name.startswith("_dynamo")}
+
+
 def _members(target: Any) -> dict[Slot, Any]:
     if isinstance(target, dict):
         entries = (OrderedDict if isinstance(target, OrderedDict) else dict).items(target)  # type: ignore[arg-type]
@@ -276,6 +293,12 @@ def _write_entries(target: Any, changes: Mapping[Slot, Any]) -> None:
 
 
 def _write_values(target: Any, values: Any) -> None:
+    if values is None:  # a lazy layer's tensor, before its first pass
+        target.data = target.data.new_empty(0)
+        target.__class__ = nn.UninitializedParameter if isinstance(target, nn.Parameter) else nn.UninitializedBuffer
+        return
+    if nn.parameter.is_lazy(target):
+        target.materialize(values.shape, dtype=values.dtype)
     fits = (target.shape, target.dtype) == (values.shape, values.dtype)
     if isinstance(target, np.ndarray):
         if not fits:

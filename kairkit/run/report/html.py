@@ -14,7 +14,7 @@ from string import Template
 from typing import Any
 
 from kairkit.core.errors import RunError
-from kairkit.core.files import PARTIAL_SUFFIX, atomic_write
+from kairkit.core.files import PARTIAL_PATTERN, atomic_write
 from kairkit.run.evaluation import Result
 from kairkit.run.journal import Journal
 from kairkit.run.report.curves import Curves
@@ -87,7 +87,7 @@ class Report:
     def _take_over(self) -> None:
         """The pictures and the speed of earlier starts are nowhere but in their page."""
         self._taken_over = True
-        for partial in self.path.parent.glob(f".*{PARTIAL_SUFFIX}"):
+        for partial in self.path.parent.glob(PARTIAL_PATTERN):
             partial.unlink()
         with suppress(OSError, ValueError, KeyError, TypeError):  # no page, or a damaged one
             earlier = read_data(self.path)
@@ -115,8 +115,10 @@ def read_data(path: Path) -> dict[str, Any]:
     return json.loads(found[1])
 
 
-def says_finished(folder: Path) -> bool:
-    """Whether the run's last start came to its end, of which the report is the last word."""
+def may_be_finished(folder: Path) -> bool:
+    """Whether the run's last start came to its end, of which the report is the last word, unless it was removed."""
+    if not (folder / NAME).exists():
+        return (folder / METRICS).exists()
     with suppress(OSError, ValueError, KeyError, TypeError):  # no page, or a damaged one
         return str(read_data(folder / NAME)["state"]).startswith("Finished")
     return False
