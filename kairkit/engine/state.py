@@ -106,7 +106,9 @@ class TaskState:
     def modules(self) -> list[nn.Module]:
         """Those among the attributes, and those at any depth as of the last validation, since looking takes time."""
         if self._modules is None:
-            held = [node.target for node in Graph(self.task).walk().values() if isinstance(node.target, nn.Module)]
+            known = {id(part) for part in (*networks(self.task).values(), *self.parts().values())}
+            nodes = Graph(self.task).walk(skipped=known).values()
+            held = [node.target for node in nodes if isinstance(node.target, nn.Module)]
             inner = {id(child) for module in held for child in module.children()}
             self._modules = [module for module in held if id(module) not in inner]
         return list({id(m): m for m in (*find(self.task, nn.Module).values(), *self._modules)}.values())

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.utils import prune
 
 from models.model_base import ModelBase
 from models.select_network import define_G
@@ -289,6 +290,18 @@ class LateTorch(Base):
         self.average.update_parameters(self.netG.module)
 
 
+class Prunes(Base):
+    def setup(self):
+        prune.identity(self.netG.module.model[0], "weight")
+
+    def weigh(self, loss):
+        return loss
+
+    def after_update(self, current_step):
+        if current_step % 3 == 0:
+            prune.l1_unstructured(self.netG.module.model[0], "weight", 0.2)
+
+
 class AdaptsInTests(Base):
     def define_scheduler(self):
         kinds = torch.optim.lr_scheduler
@@ -322,7 +335,7 @@ class Connected(Base):
 
 KEPT = (
     Modules, Generators, Helpers, Values, Closure, MadeInMidRun, Teacher, InsideTheNetwork, LastStepsOutput,
-    OwnScheduler, AddsUpGradients, Views, OnTensors, LateTorch, AdaptsInTests, Connected,
+    OwnScheduler, AddsUpGradients, Views, OnTensors, LateTorch, Prunes, AdaptsInTests, Connected,
 )  # fmt: skip
 
 
@@ -381,7 +394,7 @@ class Curious(Base):
 
     def test(self):
         super().test()
-        self.netG.train()(self.batch["L"])
+        self.netG.train()
 
     def current_scores(self):
         self.look()
@@ -393,6 +406,7 @@ class Curious(Base):
 
     def summarize_scores(self, items):
         self.look()
+        self.netG(self.batch["L"])
         return super().summarize_scores(items)
 
 

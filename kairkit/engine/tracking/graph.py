@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -46,13 +46,13 @@ class Graph:
             del slots[".", "state"]
         return slots
 
-    def walk(self) -> dict[int, Node]:
+    def walk(self, skipped: Container[int] = ()) -> dict[int, Node]:
         """By `id`. Ways through optimisers, which a test does not build, come late, and those through sets last."""
         nodes: dict[int, Node] = {}
         usual, late, last = deque([("", self.task)]), deque[tuple[str, Any]](), deque[tuple[str, Any]]()
         while usual or late or last:
             path, target = (usual or late or last).popleft()
-            if id(target) not in nodes:
+            if id(target) not in nodes and id(target) not in skipped:
                 node = nodes[id(target)] = Node(target, path, self.read(target))
                 for way, child in self._children(node):
                     (last if "[?]" in way else late if isinstance(target, Optimizer) else usual).append((way, child))
@@ -61,7 +61,8 @@ class Graph:
     def _children(self, node: Node) -> Iterator[tuple[str, Any]]:
         for number, (slot, value) in enumerate(node.slots.items()):
             if type(value) not in PLAIN and slot != CLASS:
-                yield from objects_in(value, node.path + place_of(slot, number))
+                place = f"[#{number}]" if node.path.endswith("_hooks") else place_of(slot, number)  # not by their ids
+                yield from objects_in(value, node.path + place)
         if node.slots and not isinstance(node.target, type):
             for number, base in enumerate(type(node.target).__mro__):
                 if self.objects.is_own(base.__module__):

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from kairkit.engine.tracking.fingerprints import fingerprint
 from kairkit.engine.tracking.graph import Graph, Node
-from kairkit.engine.tracking.objects import GENERATORS, GONE, Slot, write
+from kairkit.engine.tracking.objects import GENERATORS, GONE, VALUES, Slot, write
 from kairkit.engine.tracking.values import Content, same
+
+_STATISTICS = ("['running_mean']", "['running_var']", "['num_batches_tracked']")
 
 
 class Rollback:
@@ -28,21 +30,33 @@ class Rollback:
         return self
 
     def keep_what_follows(self) -> None:
-        """From here on a change stays, unless it is to a generator or to something that has changed already."""
+        """From here on a change stays, unless it is a side effect or to something that has changed already."""
         self._undone = {(key, slot) for key, node in self._nodes.items() for slot in self._changed(node)}
 
     def keep_all(self) -> None:
         self._nodes = {}
 
     def __exit__(self, kind: object, *_: object) -> None:
-        for key, node in self._nodes.items():
-            if changed := list(self._changed(node)):
-                undone = changed
-                if self._undone is not None and kind is None and not isinstance(node.target, GENERATORS):
-                    undone = [slot for slot in changed if (key, slot) in self._undone]
-                self.kept_any |= len(undone) < len(changed)
-                write(node.target, {slot: node.slots.get(slot, GONE) for slot in undone})
+        changes = {key: changed for key, node in self._nodes.items() if (changed := list(self._changed(node)))}
+        kept = self._kept(changes) if kind is None else set()
+        self.kept_any = bool(kept)
+        for key, changed in changes.items():
+            node = self._nodes[key]
+            write(node.target, {slot: node.slots.get(slot, GONE) for slot in changed if (key, slot) not in kept})
         self._nodes = {}
+
+    def _kept(self, changes: dict[int, list[Slot]]) -> set[tuple[int, Slot]]:
+        """Draws and BatchNorm's statistics are side effects of looking, unless other weights were loaded with them."""
+        if self._undone is None:
+            return set()
+        late = {(key, slot) for key, changed in changes.items() for slot in changed} - self._undone
+        loaded = any(isinstance(self._nodes[key].target, nn.Parameter) and slot == VALUES for key, slot in late)
+        return {
+            (key, slot)
+            for key, slot in late
+            if not isinstance(self._nodes[key].target, GENERATORS)
+            and (loaded or not self._nodes[key].path.endswith(_STATISTICS))
+        }
 
     def _changed(self, node: Node) -> Iterator[Slot]:
         now = self._graph.read(node.target)
