@@ -56,5 +56,5 @@ class NestedTask(ModelPlain):
         inner.recent.append(loss.item())
         inner.phase = Phase.MAIN if draws.taken == 9 else inner.phase
         weighted = sum(term(loss * draws.rng.random()) for term in self.terms["pixels"])
-        distance = (self.E - self.teacher(self.L)).abs().mean()
+        distance = (self.E - self.teacher(self.L)).square().mean()
         return {"G_loss": weighted * inner.phase.value, "teacher_loss": distance * sum(inner.recent)}

@@ -60,6 +60,7 @@ class TaskState:
         self._layouts: dict[str, Any] = {}
         self._modules: list[nn.Module] | None = None
         self._prepared: dict[str, Any] = {}
+        self._folded_at_start = True
         self._told: set[str] = set()
 
     def note_file(self, part: nn.Module | Optimizer, path: str) -> None:
@@ -86,6 +87,7 @@ class TaskState:
 
     def mark_start(self) -> None:
         self._start, self._layouts = self.as_it_stands(), self._current_layouts()
+        self._folded_at_start = self._is_folded()
 
     @contextmanager
     def rebuilding(self) -> Iterator[None]:
@@ -165,6 +167,7 @@ class TaskState:
             "part_files": files,
             "parts": parts,
             "folded": self._is_folded(),
+            "folded_since_start": self._is_folded() and not self._folded_at_start,
             "scaler": task.stepper.scaler.state_dict(),
             "skipped": [guard.skipped, guard.in_a_row],
             "prepared": self._prepared,

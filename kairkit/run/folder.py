@@ -28,6 +28,7 @@ from kairkit.run.task import Task
 from kairkit.stream.loaders import TrainLoader
 
 _FILE_KEYS = ("pretrained", "init_from")
+_STARTING_WEIGHTS = ("pretrained_netG", "init_from", "backbone_init_from")
 
 logger = logging.getLogger("train")
 
@@ -115,7 +116,7 @@ class Run:
         if self._checkpoint is None:
             return
         paths = self.opt["path"]
-        for key in filter(paths.get, ("pretrained_netG", "init_from", "backbone_init_from")):
+        for key in filter(paths.get, _STARTING_WEIGHTS):
             logger.info(f"This run has a checkpoint, which wins over {key} ({paths[key]}).")
         for key in [key for key in paths if key.startswith(("pretrained_optimizer", "pretrained_netE"))]:
             paths[key] = None
@@ -156,6 +157,8 @@ class Run:
             raise InputError(f"{self.folder} holds a run on other classes. Give the new run another `task`.")
         announce_changes(state.get("origins", {}), self._origins)
         self.changed_keys += [f"code in {name}" for name in changed_code(state.get("origins", {}), self._origins)]
+        if state.get("folded_since_start"):  # `load` would fold G before `init_train` has made its copies of it
+            self.opt["path"].update(dict.fromkeys(("pretrained_netE", *_STARTING_WEIGHTS)))
         self._init_train(task)
         task.state.restore(state, keep_settings=self._settings_changed)
         if (others := task.state.other_constants(state)) and self.changed_keys:

@@ -31,9 +31,10 @@ def test_each_rank_keeps_its_own_state(project):
     project.assert_same_run(8)
 
 
-@pytest.mark.parametrize("fold_at", [2, 6])
-def test_state_survives_a_fold(project, fold_at):
-    changes = {**task("InsideTheNetwork"), "merge_bn": True, "merge_bn_startpoint": fold_at}
+@pytest.mark.parametrize("name", ["InsideTheNetwork", "Teacher"])
+@pytest.mark.parametrize("fold_at", [0, 2, 6])
+def test_state_survives_a_fold(project, name, fold_at):
+    changes = {**task(name), "merge_bn": True, "merge_bn_startpoint": fold_at}
     texts = [project.train({**changes, "task": "whole"}).ok().text]
     texts += [project.train({**changes, "train.total_iter": last}).ok().text for last in (4, 7, 8)]
     project.assert_same_run(8)
