@@ -55,6 +55,7 @@ class TaskState:
     def __init__(self, task: SavedTask) -> None:
         self.task = task
         self.step = 0
+        self.resuming = False  # then a checkpoint overwrites whatever `init_train` starts from
         self._files: dict[int, Path] = {}  # id of a network or optimiser -> its last file
         self._start: Start | None = None
         self._layouts: dict[str, Any] = {}

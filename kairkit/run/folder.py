@@ -159,6 +159,7 @@ class Run:
         self.changed_keys += [f"code in {name}" for name in changed_code(state.get("origins", {}), self._origins)]
         if state.get("folded_since_start"):  # `load` would fold G before `init_train` has made its copies of it
             self.opt["path"].update(dict.fromkeys(("pretrained_netE", *_STARTING_WEIGHTS)))
+        task.state.resuming = True
         self._init_train(task)
         task.state.restore(state, keep_settings=self._settings_changed)
         if (others := task.state.other_constants(state)) and self.changed_keys:

@@ -88,7 +88,7 @@ def load_networks(task: LoadedTask) -> None:
             task.load_network(paths["init_from"], network, param_key=key)
         elif label == "G" and paths.get("backbone_init_from"):
             _start_backbone(bare(network), paths["backbone_init_from"])
-        elif label == "G" and _stays_random(bare(network)):
+        elif label == "G" and _stays_random(bare(network)) and not task.state.resuming:
             logger.warning(
                 "netG.backbone is frozen with random weights, which only a control wants. "
                 "Name trained ones in path.backbone_init_from."

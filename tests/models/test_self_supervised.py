@@ -209,6 +209,14 @@ def test_a_probe_warns_of_a_random_backbone_and_refuses_other_strides(make, simc
     project.train(changes).refused("path.backbone_init_from", "strides")
 
 
+def test_a_folded_probe_is_not_called_random_on_resume(make, simclr):
+    project, changes = make("linear"), {"path.backbone_init_from": str(simclr.run()), "merge_bn": True}
+    texts = [
+        project.train({**changes, "merge_bn_startpoint": 1, "train.total_iter": last}).ok().text for last in (2, 4)
+    ]
+    assert "Resuming from step 2" in texts[1] and "random weights" not in "".join(texts)
+
+
 def test_a_frozen_encoder_gives_dense_features_of_any_width(simclr):
     path, frames = simclr.models() / "4_G.pth", torch.rand(2, 3, 3, 13, 18)
     backbone = build_backbone(CONVNET).eval()
