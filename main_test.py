@@ -47,10 +47,8 @@ def score_sets(opt: dict[str, Any], output: str | None) -> Iterator[tuple[str, R
             write_image(Path(str(output), test_set, file_name(Path(sample).stem, "_E.png")), visuals["E"])
 
     for name, loader in loaders.items():
-        rounds = loader.rounds(model.test_batch_size)
-        result = evaluate(model, rounds, pictures=None if output else 0, sink=partial(keep, name), finite_only=True)[
-            "G"
-        ]
+        rounds, sink = loader.rounds(model.test_batch_size), partial(keep, name)
+        result = evaluate(model, rounds, pictures=None if output else 0, sink=sink, finite_only=True)["G"]
         if notice := result.notice_of_perfect_samples():
             logger.warning(f"datasets.{name}: {notice}")
         for title, picture in result.pictures.items() if output else ():

@@ -31,6 +31,11 @@ def chooses_by_name(key: str) -> bool:
     return key in ("model", "backbone", "name", "metrics") or key.endswith("_type")
 
 
+def names_own_task(opt: Mapping[str, Any]) -> bool:
+    """Whether `model` is a class of the user's, and no built-in one."""
+    return is_reference(str(opt.get("model")))
+
+
 def references_in(options: Any, key: str = "") -> Iterator[str]:
     """The names of the user's own code among `options`."""
     if isinstance(options, Mapping):

@@ -13,9 +13,8 @@ from kairkit.core.errors import InputError, RunError
 StrPath = str | os.PathLike[str]
 
 PARTIAL_SUFFIX = ".partial"
-PARTIAL_PATTERN = (
-    f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"  # what a killed `atomic_write` leaves, and no file of the user's
-)
+# What a killed `atomic_write` leaves, and no file of the user's.
+PARTIAL_PATTERN = f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"
 _LONGEST_NAME = 255  # bytes
 
 

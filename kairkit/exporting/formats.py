@@ -18,7 +18,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from kairkit.config.schema import Options
-from kairkit.config.user_code import is_reference
+from kairkit.config.user_code import names_own_task
 from kairkit.core.errors import InputError, RunError
 from kairkit.core.files import atomic_write
 from kairkit.engine.wrapper import bare
@@ -76,7 +76,7 @@ class Export:
         self.is_graph = self.kind in ("onnx", "int8")
         self.of_hook = self.is_graph and has_own_hook(self.task)
         self.part = export_calls.tested_part(self.task) if self.is_graph and not self.of_hook else ""
-        if self.is_graph and is_reference(str(self.task.opt.get("model"))):
+        if self.is_graph and names_own_task(self.task.opt):
             batches = chain([export_calls.made_up_batch(self.task)], islice(self.test() if self.test else (), 1))
             require_agreement(self.task, batches, for_graph=True)
         self.network = self._network_of(self.task)

@@ -82,9 +82,14 @@ def higher_is_better(figure: str, opt: Mapping[str, Any]) -> bool | None:
     return higher
 
 
+def is_psnr(figure: str) -> bool:
+    """Also `psnr_y`, `noisy_psnr` and the like."""
+    return "psnr" in figure.lower()
+
+
 def is_perfect(figure: str, value: Any) -> bool:
     """Whether this is the PSNR of two equal images."""
-    return isinstance(value, float) and value == math.inf and "psnr" in figure.lower()
+    return isinstance(value, float) and value == math.inf and is_psnr(figure)
 
 
 def require_same_shape(E: Tensor, H: Tensor) -> None:

@@ -13,6 +13,7 @@ from kairkit.core import ranks
 from kairkit.core.errors import InputError, did_you_mean, some
 from kairkit.core.files import atomic_write
 from kairkit.core.logs import FILE_ONLY
+from kairkit.metrics.protocol import is_psnr
 from kairkit.run.evaluation import Result
 from kairkit.run.folder import Run
 from kairkit.run.report.terminal import format_score
@@ -63,7 +64,7 @@ class Best:
         """Enter a validation in the journal. `figures` has, by label and name, the result that a figure is from."""
         run, metric = self.run, self._metric(figures["G"])
         name = str(metric).removeprefix(f"{self._set_of(metric)}/")
-        blank = figures["G"][metric].blank if metric and "psnr" in name.lower() else []
+        blank = figures["G"][metric].blank if metric and is_psnr(name) else []
         mode = known_mode(self.task, metric, run.options.best_mode) or self._assumed_mode(str(metric))
         self._go_by(metric, mode, "Blank images no longer count" if blank != run.journal.blank else None)
         run.journal.blank = blank
@@ -134,7 +135,7 @@ class Best:
         opt, name = self.run.written_options, self._set_of(metric)
         if name not in self._test_sets:
             files = ranks.on_main(lambda: files_of(self.loaders[name].dataset, opt["datasets"][name]))
-            self._test_sets[name] = {"files": files, "options": self._options(name, opt, self.run.meta)}
+            self._test_sets[name] = {"files": files, "options": self._options(name, opt)}
         return self._test_sets[name]
 
     def _test_set_of_format_1(self, name: str, now: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -143,14 +144,14 @@ class Best:
         if name not in then["datasets"]:
             return now
         moved = places_of(then["datasets"][name]) != places_of(self.run.written_options["datasets"][name])
-        return {"files": None if moved else now["files"], "options": self._options(name, then, self.run.meta)}
+        return {"files": None if moved else now["files"], "options": self._options(name, then)}
 
-    def _options(self, name: str, opt: Mapping[str, Any], meta: Mapping[str, Any]) -> dict[str, Any]:
+    def _options(self, name: str, opt: Mapping[str, Any]) -> dict[str, Any]:
         scoring = {k: v for k, v in (opt.get("test") or {}).items() if k not in _NO_BEARING_ON_SCORES}
         return {
             "dataset": options_of(self.loaders[name].dataset, opt["datasets"][name]),
             "test": {key: value for key, value in scoring.items() if (key, value) != ("x8", False)},
-            "meta": {key: meta.get(key) for key in _INHERITED},
+            "meta": {key: self.run.meta.get(key) for key in _INHERITED},
         }
 
     def _set_aside(self, name: str) -> Path | None:
@@ -161,7 +162,7 @@ class Best:
     def _warn_of_lag(self, entry: Mapping[str, Any]) -> None:
         journal, metric = self.run.journal, str(self.run.journal.metric)
         if "E" in entry:
-            allowed = _LAG_IN_DB if "psnr" in metric.lower() else _LAG_AS_SHARE * abs(entry["G"])
+            allowed = _LAG_IN_DB if is_psnr(metric) else _LAG_AS_SHARE * abs(entry["G"])
             if journal.merit(entry, "G") - journal.merit(entry, "E") > allowed:
                 E, G = (format_score(metric, entry[label]) for label in "EG")
                 self._once(

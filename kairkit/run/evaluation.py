@@ -19,7 +19,7 @@ from kairkit.core.seed import seed_generators
 from kairkit.engine.transfers import batch_as_dict
 from kairkit.inference.finite import is_finite, watching_outputs
 from kairkit.media.arrays import tensor2uint
-from kairkit.metrics.protocol import is_perfect, means
+from kairkit.metrics.protocol import is_perfect, is_psnr, means
 from kairkit.run.task import ScoredTask
 
 Item = dict[str, Any]
@@ -63,7 +63,7 @@ class Result:
 
     def steady_mean(self, figure: str) -> float:
         """For comparing validations. A blank image's PSNR swings by tens of dB, so it would drown all the others."""
-        if "psnr" not in figure.lower() or not self.blank:
+        if not is_psnr(figure) or not self.blank:
             return self.mean[figure]
         return means([item for item in self.items if item["name"] not in self.blank]).get(figure, self.mean[figure])
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from kairkit.config import options
 from kairkit.config.run_options import LoopOptions
-from kairkit.config.user_code import is_reference
+from kairkit.config.user_code import names_own_task
 from kairkit.core import ranks
 from kairkit.core.errors import InputError, some
 from kairkit.core.logs import FILE_ONLY, log_to_file
@@ -147,7 +147,7 @@ class Run:
         ranks.on_main(lambda: None if self._is_over() and not self._has_log else self.begin_writing(task))
 
     def _init_train(self, task: Task) -> None:
-        with task.state.preparing() if is_reference(str(self.opt.get("model"))) else nullcontext():
+        with task.state.preparing() if names_own_task(self.opt) else nullcontext():
             task.init_train()
         task.state.mark_start()
 

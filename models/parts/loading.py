@@ -11,7 +11,7 @@ import pydantic
 from torch import nn
 
 from kairkit.config.schema import Block, Options
-from kairkit.config.user_code import is_reference
+from kairkit.config.user_code import is_reference, names_own_task
 from kairkit.core.errors import InputError
 from kairkit.engine.discovery import networks
 from kairkit.engine.state import TaskState
@@ -103,8 +103,7 @@ def load_networks(task: LoadedTask) -> None:
 def load_trained(task: LoadedTask) -> None:
     path = task.opt["path"]["pretrained_netG"]
     require_same_network(bare(task.netG), path, testing=True)
-    is_users = is_reference(str(task.opt.get("model")))
-    _compare_tasks(task, path, is_users)
+    _compare_tasks(task, path)
     if is_onnx(path):
         task.netG = graph = OnnxNetwork(path, like=bare(task.netG))
         if graph.interface.get("whole"):
@@ -113,18 +112,18 @@ def load_trained(task: LoadedTask) -> None:
     task.load()
     if not task.state.has_loaded(bare(task.netG)):  # a `load` of the user's that only trains
         task.load_network(path, task.netG)
-    if is_users and not isinstance(task.netG, WholeGraph):
+    if names_own_task(task.opt) and not isinstance(task.netG, WholeGraph):
         _load_the_rest(task, Path(path))
 
 
-def _compare_tasks(task: LoadedTask, path: str, is_users: bool) -> None:
+def _compare_tasks(task: LoadedTask, path: str) -> None:
     """A task of the user's may feed G in its own way. A graph of its hook holds that way."""
     with suppress(InputError):  # loading comes next, and says what is wrong
         description = read_description(path)
         then = description.get("options", {}).get("model")
         now = _task_name(task.opt)
         whole = (description.get("interface") or {}).get("whole")
-        if then not in (None, now) and (is_users or is_reference(str(then))) and not whole:
+        if then not in (None, now) and (names_own_task(task.opt) or is_reference(str(then))) and not whole:
             logger.warning(f'{path} was trained with model "{then}", but the options say "{now}".')
 
 

@@ -29,9 +29,8 @@ def format_result(result: Result) -> str:
 
 
 def result_json(result: Result) -> dict[str, Any]:
-    return {"mean": result.mean, "items": result.plain_items, **result.tables} | (
-        {"failed": result.failed} if result.failed else {}
-    )
+    failed = {"failed": result.failed} if result.failed else {}
+    return {"mean": result.mean, "items": result.plain_items, **result.tables, **failed}
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
