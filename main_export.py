@@ -114,7 +114,7 @@ def checked_options(
     from kairkit.bridge import infer_options, training_meta
     from kairkit.run.trained import trained_options
 
-    on_cpu = [*assignments, "gpu_ids=[]", "train.fast=false"]  # a GPU's TF32 would blur the comparison
+    on_cpu = [*assignments, "device=cpu", "gpu_ids=[]", "train.fast=false"]  # as the runtimes that it is compared with
     return trained_options(layers, opt_path, model_path, on_cpu, declarations, infer_options, training_meta)
 
 

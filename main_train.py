@@ -47,7 +47,7 @@ def train(opt: dict[str, Any]) -> int:
             validation(step, loader.stream.epoch(step))
 
         with (
-            loader.steps(step + 1, run.last_step, pin_memory=model.device.type == "cuda") as batches,
+            loader.steps(step + 1, run.last_step, pin_memory=model.stepper.backend.copies_ahead) as batches,
             closing(Progress(step, run.last_step)) as progress,
         ):
             batches = progress.timed(model.stepper.prefetch(batches))

@@ -17,13 +17,15 @@ from torch.optim.lr_scheduler import ChainedScheduler, SequentialLR
 
 from kairkit.config.registry import Declaration, Registry
 from kairkit.config.schema import Block, Options
+from kairkit.core.backends import backend_of, to_device
 from kairkit.core.errors import InputError
+from kairkit.core.nested import map_tensors
 from kairkit.engine import discovery
 from kairkit.engine.renewed import Renewed
 from kairkit.engine.state import TaskState
 from kairkit.engine.stepper import ParallelOptions, StepOptions, Stepper
 from kairkit.engine.transfers import batch_as_dict
-from kairkit.engine.wrapper import Wrapper, bare, map_tensors
+from kairkit.engine.wrapper import Wrapper, bare
 from kairkit.inference.pictures import in_memory
 from kairkit.inference.request import Request
 from kairkit.metrics import protocol
@@ -163,7 +165,7 @@ class ModelBase(ABC):
 
     def feed_data(self, data: Mapping[str, Any], need_H: bool = True) -> None:
         """Keep the batch in `batch`, on the device."""
-        self.batch = map_tensors(batch_as_dict(data), lambda tensor: tensor.to(self.device, non_blocking=True))
+        self.batch = map_tensors(batch_as_dict(data), lambda tensor: to_device(tensor, self.device))
 
     def input_to_result(self, L: Tensor) -> Any:
         """All the way from images, N x C x h x w in [0, 1], to the result. Validation, `--input` and export run it."""
@@ -247,13 +249,13 @@ class ModelBase(ABC):
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """No gradients and every module in evaluation mode, until the block ends."""
+        """No gradients, exact float32 and every module in evaluation mode, until the block ends."""
         modules = self.state.modules()
         modes = {layer: layer.training for module in modules for layer in module.modules()}
         try:
             for module in modules:
                 module.eval()
-            with torch.no_grad():
+            with torch.no_grad(), backend_of(self.device).scoring():
                 yield
         finally:
             for layer, training in modes.items():

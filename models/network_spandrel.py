@@ -1,5 +1,6 @@
 """Any image-to-image architecture that spandrel knows, as a network that can be trained."""
 
+import copy
 import sys
 from collections.abc import Mapping
 from types import ModuleType
@@ -14,6 +15,8 @@ from kairkit.nn.limits import Limits
 from kairkit.weights.files import read_weights
 
 from .select_network import plain_json
+
+_TABLES = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
 
 
 class SpandrelNetwork(nn.Module):
@@ -41,7 +44,7 @@ class SpandrelNetwork(nn.Module):
             raise ValueError(f"spandrel knows no image-to-image architecture that fits {checkpoint or architecture}")
 
         # Sharing the tables, where a child module would add its name, keeps every key as spandrel has it.
-        for table in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
+        for table in _TABLES:
             vars(self)[table] = vars(descriptor.model)[table]
         self.descriptor = descriptor
         self.pretrained = bool(checkpoint)
@@ -66,8 +69,16 @@ class SpandrelNetwork(nn.Module):
         columns, rows = self.descriptor.size_requirements.get_padding(width, height)
         x = F.pad(x, (0, columns, 0, rows), "reflect" if rows < height and columns < width else "replicate")
         # Calling the descriptor itself would clamp the output and turn gradients off.
-        output = self.descriptor._call_fn(self.descriptor.model, x)
+        output = self.descriptor._call_fn(self._model(), x)
         return output[..., : height * self.descriptor.scale, : width * self.descriptor.scale]
+
+    def _model(self) -> nn.Module:
+        """DataParallel gives a replica tables of its own, with its parameters beside them, but the same descriptor."""
+        if not getattr(self, "_is_replica", False):
+            return self.descriptor.model
+        model = copy.copy(self.descriptor.model)
+        vars(model).update({table: vars(self)[table] for table in _TABLES}, **vars(self)["_former_parameters"])
+        return model
 
     def adapt_weights(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         """A file's tensors under this network's keys: spandrel renames those of Real-ESRGAN and a few others."""

@@ -15,6 +15,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from kairkit.nn.attention import attend
 from kairkit.nn.limits import Limits
 from kairkit.nn.padding import pad_to_multiple
 
@@ -210,7 +211,7 @@ class _WindowAttention(nn.Module):
         if by_hand:
             attended = ((queries * (dim // self.heads) ** -0.5) @ keys.mT + bias).softmax(-1) @ values
         else:
-            attended = F.scaled_dot_product_attention(queries, keys, values, attn_mask=bias[None].contiguous())
+            attended = attend(queries, keys, values, bias[None].contiguous())
         # Kernels differ in the layout that they return, so a reshape traced as a view would break the ONNX export.
         attended = attended.unflatten(1, (-1, self.heads)).transpose(2, 3).clone(memory_format=torch.contiguous_format)
         return self.proj(attended.view(count, tokens, dim))

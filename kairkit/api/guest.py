@@ -6,9 +6,8 @@ import random
 import re
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from kairkit.config.user_code import user_code_forgotten
 from kairkit.core.errors import InputError, RunError
@@ -70,8 +69,10 @@ def _torchs_usual_modes() -> Iterator[None]:
     """Under the caller's autocast, every step would run on half-precision copies of the first step's weights."""
     import torch
 
+    from kairkit.core.backends import BACKENDS
+
     with ExitStack() as stack:
-        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+        for device in filter(torch.is_autocast_enabled, BACKENDS):
             stack.enter_context(torch.autocast(device, enabled=False))
         if torch.get_default_device().type != "cpu":
             stack.enter_context(torch.device("cpu"))
@@ -147,11 +148,12 @@ def _generators_and_settings_kept() -> Iterator[None]:
     import numpy as np
     import torch
 
-    cuda, cudnn = torch.cuda, torch.backends.cudnn
-    settings: list[tuple[Callable[[], Any], Callable[[Any], object]]] = [
+    from kairkit.core.settings import ARITHMETIC, Setting, kept
+
+    cuda = torch.cuda
+    settings: list[Setting] = [
         (torch.get_default_dtype, torch.set_default_dtype),
-        (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
-        (lambda: cudnn.benchmark, lambda value: setattr(cudnn, "benchmark", value)),
+        *ARITHMETIC,
         (
             lambda: (
                 torch.are_deterministic_algorithms_enabled(),
@@ -161,17 +163,11 @@ def _generators_and_settings_kept() -> Iterator[None]:
         ),
         (lambda: cuda.current_device() if cuda.is_initialized() else 0, cuda.set_device),
     ]
-    with ExitStack() as stack:
-        for read, write in settings:
-            with suppress(RuntimeError):  # torch will not tell the precision if its newer switches were used
-                stack.callback(_put_back, read, write, read())
+    with kept(settings) as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
         stack.enter_context(torch.random.fork_rng(range(cuda.device_count()) if cuda.is_initialized() else []))
+        if torch.backends.mps.is_available():
+            stack.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
         torch.set_default_dtype(torch.float32)
         yield
-
-
-def _put_back(read: Callable[[], Any], write: Callable[[Any], object], value: Any) -> None:
-    if read() != value:
-        write(value)

@@ -117,7 +117,7 @@ class Checker:
             logger.warning(self._describe((*path, key), "has no effect, as none of the chosen parts reads it."))
             return
         guess = nearest(key, self.known[path], _MISSPELT) or _swapped(key, self.known[path])
-        if guess and not users:
+        if guess and not users and guess != "device":  # files older than that key hold `devices` or `device_id`
             self.fault((*path, key), f"unknown key.{suggesting(guess)}")
             return
         homes = [".".join((*other, key)) for other, keys in self.known.items() if key in keys]

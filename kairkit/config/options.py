@@ -44,6 +44,7 @@ def resolve(layers: Layers, opt_path: StrPath, is_train: bool, declare: Declare 
     if re.fullmatch(r"\d+(, ?\d+)*", gpus := str(opt.get("gpu_ids"))):  # 0, or "0,1" as CUDA_VISIBLE_DEVICES has them
         opt["gpu_ids"] = gpus.split(",")
     checker.check(RUN_DECLARATIONS)
+    _read_device(opt, layers)
     for name in ("path", "datasets", "train"):
         if not isinstance(opt.get(name), dict):
             if opt.get(name) is not None:
@@ -58,6 +59,15 @@ def resolve(layers: Layers, opt_path: StrPath, is_train: bool, declare: Declare 
     opt.update(opt_path=os.fspath(opt_path), is_train=is_train, num_gpu=len(opt["gpu_ids"] or []))
     _derive_paths(opt)
     return opt
+
+
+def _read_device(opt: dict[str, Any], layers: Layers) -> None:
+    """Other values only warn, since forks of KAIR have a key of this name too."""
+    if (kind := str(opt.get("device") or "").lower()) in ("cpu", "cuda", "mps"):
+        opt["device"] = kind
+    elif kind:
+        origin = layers.origin(("device",))
+        logger.warning(f'{origin}: device: "{opt["device"]}" is not mps, cpu or cuda, so gpu_ids decides.')
 
 
 def _fill_defaults(opt: dict[str, Any], opt_path: str) -> None:

@@ -46,6 +46,8 @@ class RunOptions(Options):
     """Stands in for `n_channels`."""
     gpu_ids: list[NonNegativeInt] = [0]
     """GPUs to use, counted among the visible ones. With `[]` or null, or where there is none, the CPU."""
+    device: Any = None
+    """`mps` for Apple's GPU, which is untested, or `cpu`. Otherwise, as with `cuda`, `gpu_ids` decides."""
     dist: bool = False
     """Start one process for each GPU."""
     nproc: PositiveInt | None = None

@@ -32,7 +32,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "models.stepper": ("engine.stepper",),
     "models.transfers": ("engine.transfers",),
     "models.vocabulary": ("models.parts.vocabulary",),
-    "models.wrapper": ("engine.wrapper",),
+    "models.wrapper": ("engine.wrapper", "core.nested"),
     "utils.utils_accuracy": ("metrics.classes",),
     "utils.utils_arithmetic": ("config.arithmetic",),
     "utils.utils_bursts": ("media.bursts", "models.parts.bursts"),

@@ -7,6 +7,8 @@ import struct
 import numpy as np
 import torch
 
+from kairkit.core.backends import backend_of
+
 
 def derive_seed(*key: int | str) -> int:
     """A 63-bit seed that depends on `key` alone, such as `(seed, "epoch", 3)`."""
@@ -20,8 +22,8 @@ def seed_generators(*key: int | str, device: torch.device | None = None) -> None
     random.seed(for_python)
     np.random.seed(for_numpy)
     torch.default_generator.manual_seed(for_torch)  # torch.manual_seed visits every backend and is far slower
-    if device is not None and device.type == "cuda":
-        torch.cuda.manual_seed_all(for_torch)
+    if device is not None:
+        backend_of(device).seed(for_torch)
 
 
 def _digest(key: tuple[int | str, ...]) -> bytes:

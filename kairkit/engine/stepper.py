@@ -15,14 +15,17 @@ from torch.optim import Optimizer
 
 from kairkit.config.schema import Options
 from kairkit.core import ranks
+from kairkit.core.backends import backend_of
 from kairkit.core.devices import devices_of_process, fastest_precision, prepare_gpu
-from kairkit.core.errors import InputError
+from kairkit.core.errors import InputError, some
+from kairkit.core.nested import like_sequence
 from kairkit.core.seed import seed_generators
 from kairkit.engine.discovery import find, optimizers
 from kairkit.engine.guard import Guard, changing_buffers
 from kairkit.engine.renewed import Renewals
 from kairkit.engine.transfers import copied_ahead, read_numbers
-from kairkit.engine.wrapper import Wrapper, gains_from_channels_last, like_sequence, to_channels_last
+from kairkit.engine.wrapper import Wrapper, gains_from_channels_last, to_channels_last
+from kairkit.nn.synced import sync_batchnorm
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -34,7 +37,8 @@ class StepOptions(Options):
     """The best settings for the hardware: half precision where it is native, channels-last, fused optimisers, and on
     a GPU TF32, cuDNN's autotuning and copies during the step. The numbers then differ from KAIR's by rounding."""
     precision: Literal["fp32", "bf16", "fp16"] | None = None
-    """Of the networks' passes in training; `fp32` unless `fast`. Weights, losses and testing stay in float32."""
+    """Of the networks' passes in training; `fp32` unless `fast`. Weights, losses, recurrent layers and testing stay in
+    float32."""
     compile: bool | Literal["reduce-overhead", "max-autotune"] = False
     """Train through `torch.compile`. The named modes use CUDA graphs, and need a task that returns its losses."""
     accumulation_steps: PositiveInt = 1
@@ -51,7 +55,7 @@ class ParallelOptions(Options):
     use_static_graph: bool = False
     """Tell DDP that every step uses the same parameters."""
     sync_batchnorm: bool = False
-    """Take BatchNorm's statistics over all ranks. Needs GPUs."""
+    """Take BatchNorm's statistics over all ranks. Needs GPUs and `dist`."""
 
 
 class SteppedTask(Protocol):
@@ -74,7 +78,8 @@ class Stepper:
         self.task = task
         self.options = StepOptions.read(task.opt.get("train"), where="train")
         self.parallel = ParallelOptions.read(task.opt)
-        self.devices = devices_of_process(task.opt.get("gpu_ids"))
+        self.devices = devices_of_process(task.opt.get("gpu_ids"), task.opt.get("device"))
+        self.backend = backend_of(self.devices[0])
         self.guard = Guard(self.options.max_skipped_steps)
         self.precision = self.options.precision or (fastest_precision(self.devices[0]) if self.options.fast else "fp32")
         self.scaler = torch.amp.GradScaler(self.devices[0].type, enabled=self.precision == "fp16")
@@ -87,11 +92,18 @@ class Stepper:
         self._objectives: list[Tensor] = []
         self._log: dict[str, Tensor] = {}
         self._watched: weakref.WeakSet[Optimizer] = weakref.WeakSet()
-        if self.devices[0].type == "cuda":
-            prepare_gpu(self.devices[0], fast=self.options.fast, deterministic=self.options.deterministic)
-        self._uses_graphs = isinstance(self.options.compile, str)
-        if self._uses_graphs and task.opt.get("is_train"):
+        is_train, is_alone = bool(task.opt.get("is_train")), len(self.devices) == 1
+        prepare_gpu(self.devices[0], fast=self.options.fast and is_train, deterministic=self.options.deterministic)
+        self._uses_graphs = isinstance(self.options.compile, str) and is_alone
+        if is_train and self._uses_graphs:
             self._require_one_pass()
+        if is_train and not is_alone:
+            self._warn_of_data_parallel()
+
+    def _warn_of_data_parallel(self) -> None:
+        for key, value in (("train.compile", self.options.compile), ("sync_batchnorm", self.parallel.sync_batchnorm)):
+            if value:
+                logger.warning(f'{key} does nothing under DataParallel. Set "dist": true, for a process on each GPU.')
 
     def _require_one_pass(self) -> None:
         """A CUDA graph's next replay overwrites its outputs and its gradients."""
@@ -108,16 +120,18 @@ class Stepper:
 
     def prefetch(self, batches: Iterator[Any]) -> Iterator[Any]:
         """With `fast`, images reach the GPU ahead of their step. Otherwise `feed_data` gets them on the CPU."""
-        on_gpu = self.devices[0].type == "cuda"
-        return copied_ahead(batches, self.devices[0]) if on_gpu and self.options.fast else batches
+        return copied_ahead(batches, self.devices[0]) if self.backend.copies_ahead and self.options.fast else batches
 
     def wrap(self, network: nn.Module) -> Wrapper:
-        on_gpu = self.devices[0].type == "cuda"
+        on_gpu = self.backend.is_gpu
         if self.parallel.sync_batchnorm and ranks.get_world_size() > 1:
-            if on_gpu:
-                network = nn.SyncBatchNorm.convert_sync_batchnorm(network)
-            else:
+            if not on_gpu:
                 logger.warning("sync_batchnorm needs GPUs. Here each rank takes statistics over its own samples.")
+            elif left := sync_batchnorm(network):
+                logger.warning(
+                    f"sync_batchnorm leaves out {some(left)}, which has a forward() of its own. There each rank takes "
+                    "statistics over its own samples. Derive it from torch.nn.SyncBatchNorm to have it synchronised."
+                )
         if self.options.fast and gains_from_channels_last(network, self.devices[0]):
             to_channels_last(network)
         return Wrapper(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kairkit.core.errors import InputError
-from kairkit.engine.wrapper import map_tensors
+from kairkit.core.nested import map_tensors
 
 
 def batch_as_dict(batch: object) -> dict[str, Any]:

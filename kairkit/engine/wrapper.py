@@ -1,17 +1,24 @@
 """What `model_to_device` returns: a network with its devices, its precision and its gradient exchange."""
 
 import inspect
-from collections.abc import Callable, Iterable, Set
+import itertools
+from collections.abc import Callable, Sequence, Set
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
+from torch.nn.parallel import DistributedDataParallel, scatter
 
+from kairkit.core.backends import backend_of, to_device
+from kairkit.core.nested import map_tensors
 from kairkit.core.ranks import get_world_size
+from kairkit.engine.precision import prepare_for_half_precision
 from kairkit.nn.limits import limits_of
+
+_CALLERS = itertools.count()
 
 
 class Wrapper(nn.DataParallel):
@@ -42,16 +49,24 @@ class Wrapper(nn.DataParallel):
             self.module, self.device_ids = module.to(devices[0]), []
         self.device = devices[0]
         self.precision = precision
-        if precision != torch.float32 and self.device.type == "cpu":
-            _widen_single_columns(module)
+        if precision != torch.float32:
+            prepare_for_half_precision(module, self.device)
         self._compile = compile
         self._ddp_options = ddp_options
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        # KAIR's DataParallel moves the inputs even for one GPU, and its subclasses may rely on that.
+        args = tuple(self._placed(x) if isinstance(x, Tensor) and x.is_floating_point() else x for x in args)
+        return self._in_precision(self._run, *args, **kwargs)
+
+    def _placed(self, tensor: Tensor) -> Tensor:
+        return to_device(tensor, self.device) if tensor.is_cpu else tensor
+
+    def _in_precision(self, network: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if self.precision == torch.float32 or not self.module.training:
-            return self._run(*args, **kwargs)
+            return network(*args, **kwargs)
         with torch.autocast(self.device.type, self.precision):
-            return map_tensors(self._run(*args, **kwargs), lambda t: t.float() if t.dtype == self.precision else t)
+            return map_tensors(network(*args, **kwargs), lambda t: t.float() if t.dtype == self.precision else t)
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         if torch.is_grad_enabled() and self.connect():
@@ -61,13 +76,27 @@ class Wrapper(nn.DataParallel):
                 self.exchanged = parameters
             with nullcontext() if self.exchange_gradients else ddp.no_sync():
                 return self._call(ddp, *args, **kwargs)
-        return super().forward(*args, **kwargs) if self.device_ids else self._call(self.module, *args, **kwargs)
+        if not self.device_ids:
+            return self._call(self.module, *args, **kwargs)
+        if _has_several_samples((args, kwargs)):
+            return super().forward(*args, **kwargs)
+        args, kwargs = map_tensors((args, kwargs), self._placed)
+        return self.module(*args, **kwargs)
+
+    def scatter(self, inputs: tuple[Any, ...], kwargs: dict[str, Any] | None, device_ids: Any) -> Any:
+        """Both as one. torch would give keywords, and no inputs, to the GPUs that a small batch leaves idle."""
+        return tuple(zip(*scatter((inputs, kwargs or {}), device_ids)))
+
+    def parallel_apply(self, replicas: Sequence[Any], inputs: Sequence[Any], kwargs: Any) -> list[Any]:
+        """torch tells each replica's thread that autocast is on, but not its type, which would then be fp16."""
+        return super().parallel_apply([partial(self._in_precision, replica) for replica in replicas], inputs, kwargs)
 
     def _call(self, network: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if not (self._compile and self.module.training):  # test images vary in size, and each would compile anew
             return network(*args, **kwargs)
         if self._compiled is None:
-            self._compiled = torch.compile(_call, mode=self._compile if isinstance(self._compile, str) else None)
+            mode = self._compile if isinstance(self._compile, str) else None
+            self._compiled = torch.compile(_own_caller(), mode=mode)
         return self._compiled(network, *args, **kwargs)
 
     def connect(self) -> bool:
@@ -80,7 +109,9 @@ class Wrapper(nn.DataParallel):
             # The stepper shares buffers after each step. DDP would do it between two passes, under autograd's feet.
             renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
             options["forward_sync_buffers" if renamed else "broadcast_buffers"] = False
-            ddp = DistributedDataParallel(self.module, [self.device] if self.device.type == "cuda" else None, **options)
+            ddp = DistributedDataParallel(
+                self.module, [self.device] if backend_of(self.device).is_gpu else None, **options
+            )
             if fixed_order and get_world_size() > 2:
                 ddp.register_comm_hook(None, _average_in_rank_order)
             self._ddp = ddp, {id(parameter) for parameter in self.parameters() if parameter.requires_grad}
@@ -103,7 +134,7 @@ def bare(network: nn.Module) -> nn.Module:
 def gains_from_channels_last(network: nn.Module, device: torch.device) -> bool:
     """With AVX2 alone, the weight gradients of a wide image-to-image network lose more than the rest gains."""
     if device.type != "cpu" or torch.backends.cpu.get_cpu_capability() != "AVX2" or not limits_of(network).in_channels:
-        return True
+        return backend_of(device).takes_channels_last
     return next((layer.out_channels for layer in network.modules() if isinstance(layer, nn.Conv2d)), 0) < 64
 
 
@@ -119,38 +150,22 @@ def to_channels_last(network: nn.Module) -> None:
             layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
 
 
-def _widen_single_columns(network: nn.Module) -> None:
-    """In bf16, oneDNN's weight gradient of a strided convolution holds uninitialised memory if the input is one pixel
-    wide (torch 2.11 to 2.14). A second column of zeros avoids that, and gives the same output."""
-    for layer in network.modules():
-        if not isinstance(layer, nn.Conv2d) or layer.padding_mode != "zeros":
-            continue
-        if layer.stride[1] > 1 and layer.padding[1] == (layer.kernel_size[1] - 1) / 2:
-            layer.register_forward_pre_hook(_widened)
+def _own_caller() -> Callable[..., Any]:
+    """torch counts compilations, up to 8, and learns which sizes vary, for each code object and name. So networks
+    that shared one would use up each other's."""
+
+    def call(network: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        return network(*args, **kwargs)
+
+    call.__code__ = call.__code__.replace(co_name=f"call_{next(_CALLERS)}")
+    return call
 
 
-def _widened(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor | None:
-    return nn.functional.pad(inputs[0], (0, 1)) if layer.training and inputs and inputs[0].shape[-1] == 1 else None
-
-
-def _call(network: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    return network(*args, **kwargs)
-
-
-def map_tensors(value: Any, function: Callable[[Tensor], Any]) -> Any:
-    """Apply `function` to the tensors in nested dicts, lists and tuples."""
-    if isinstance(value, Tensor):
-        return function(value)
-    if type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_make")):
-        return like_sequence(value, (map_tensors(item, function) for item in value))
-    if isinstance(value, dict):
-        return {key: map_tensors(item, function) for key, item in value.items()}
-    return value
-
-
-def like_sequence(sequence: Any, items: Iterable[Any]) -> Any:
-    """`items` as a list, tuple or named tuple of the same type."""
-    return getattr(sequence, "_make", type(sequence))(items)
+def _has_several_samples(inputs: Any) -> bool:
+    """DataParallel cuts every tensor along its first axis, and drops the parts for which one of them has none."""
+    lengths: list[int] = []
+    map_tensors(inputs, lambda tensor: lengths.append(len(tensor) if tensor.ndim else 1))
+    return min(lengths, default=1) > 1
 
 
 def _average_in_rank_order(_: object, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:

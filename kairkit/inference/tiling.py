@@ -2,17 +2,16 @@
 
 import logging
 import math
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import pairwise, product
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 
+from kairkit.core.backends import backend_of
 from kairkit.core.errors import InputError, RunError
 from kairkit.media.arrays import INVERSE_MODE, augment_img_tensor
 from kairkit.nn.limits import Limits
@@ -154,13 +153,14 @@ def _choose_tiles(L: torch.Tensor, limits: Limits, overlap: int) -> tuple[int | 
     """The tile, or None if the whole image fits in half of the device's memory, and the overlap."""
     attends = limits.reach is None
     cost = len(L) * (_BYTES_PER_OUTPUT_PIXEL * (limits.scale or 1) ** 2 + _BYTES_PER_ATTENDING_PIXEL * attends)
-    affordable = _memory_of(L.device) // 2 // cost  # pixels
+    backend = backend_of(L.device)
+    affordable = backend.memory(L.device) // 2 // cost  # pixels
     pixels = L.shape[-2] * L.shape[-1]
-    if pixels <= (affordable if L.is_cuda else min(affordable, _LARGEST_WHOLE_ON_CPU)):
+    if pixels <= (affordable if backend.is_gpu else min(affordable, _LARGEST_WHOLE_ON_CPU)):
         return None, overlap
 
     window = math.isqrt(affordable)
-    if not L.is_cuda:  # a CPU gains nothing from large windows, as long as the overlap is a small part of them
+    if not backend.is_gpu:  # a CPU gains nothing from large windows, as long as the overlap is a small part of them
         window = min(window, max(math.isqrt(_TILE_BYTES_ON_CPU // cost), 4 * overlap))
     window = max(window, _SMALLEST_WINDOW)
     overlap = min(overlap, window // 4)
@@ -172,19 +172,6 @@ def _choose_tiles(L: torch.Tensor, limits: Limits, overlap: int) -> tuple[int | 
 @cache
 def _announce_blending(tile: int) -> None:
     logger.info(f"Images too large to run whole are blended from tiles of {tile} pixels, which changes them slightly.")
-
-
-def _memory_of(device: torch.device) -> int:
-    """Total bytes rather than free ones, so that the choice of tiles is the same from run to run."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
-    sizes = []
-    with suppress(AttributeError, ValueError, OSError):
-        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for container_limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with suppress(ValueError, OSError):
-            sizes.append(int(Path(container_limit).read_text()))
-    return min(sizes, default=16 << 30)  # Windows offers neither
 
 
 def _scale_of(E: torch.Tensor, h: int, w: int) -> int:

@@ -9,13 +9,14 @@ from torch.optim import Optimizer
 
 from kairkit.core.errors import InputError
 from kairkit.core.files import StrPath, atomic_write
+from kairkit.core.nested import map_tensors
 from kairkit.weights.tensorfile import load_tensors
 
 logger = logging.getLogger("train")
 
 
 def write_optimizer(path: StrPath, optimizer: Optimizer) -> None:
-    state = optimizer.state_dict()
+    state = map_tensors(optimizer.state_dict(), lambda tensor: tensor.cpu())
     for group in state["param_groups"]:  # plain floats and default flags, so that any torch on any device reads it
         group.update({key: float(group[key]) for key in ("lr", "initial_lr") if key in group})
         group.update({key: None for key in ("fused", "foreach") if key in group})

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 from kairkit.config.registry import Registry
 from kairkit.config.schema import Block, Options
 from kairkit.config.user_code import is_reference
+from kairkit.core.backends import backend_of
 from kairkit.core.errors import InputError
 from kairkit.optim.lars import Groups
 from kairkit.optim.schedules import ScheduleOptions
@@ -77,8 +78,9 @@ def build_optimizer(modules: Iterable[nn.Module], opt_train: Mapping[str, Any], 
             {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},
         ]
     kind, key = OPTIMIZERS.resolve(options.type), f"train.{label}_optimizer"
+    fused = bool(opt_train.get("fast")) and backend_of(parameters[0].device).fuses_optimizers
     try:
-        optimizer = kind(groups, **_arguments(kind, options, fused=bool(opt_train.get("fast"))))
+        optimizer = kind(groups, **_arguments(kind, options, fused))
     except (TypeError, ValueError) as error:
         raise InputError(f"{key}_type: {options.type} does not take the options {key}_*: {error}") from error
     if not isinstance(optimizer, Optimizer):

@@ -178,7 +178,7 @@ def _merge(network: nn.Module, flow: _DataFlow) -> int:
 @torch.no_grad()
 def _absorb(layer: Any, norm: Any) -> None:
     def exact(tensor: torch.Tensor | None, default: float = 0.0) -> Any:
-        return default if tensor is None else tensor.double()
+        return default if tensor is None else tensor.cpu().double()  # not every GPU has float64
 
     factor = exact(norm.weight, 1.0) / (exact(norm.running_var) + norm.eps).sqrt()
     bias = factor * (exact(layer.bias) - exact(norm.running_mean)) + exact(norm.bias)
@@ -187,10 +187,10 @@ def _absorb(layer: Any, norm: Any) -> None:
         weight = weight.reshape(layer.groups, -1, *weight.shape[1:]).flatten(3) * factor.view(layer.groups, 1, -1, 1)
     else:
         weight = weight.flatten(1) * factor[:, None]
-    layer.weight.copy_(weight.reshape(layer.weight.shape))
+    layer.weight.copy_(weight.reshape(layer.weight.shape).to(layer.weight.dtype))
     if layer.bias is None:
         layer.bias = nn.Parameter(layer.weight.new_empty(len(bias)), layer.weight.requires_grad)
-    layer.bias.copy_(bias)
+    layer.bias.copy_(bias.to(layer.bias.dtype))
 
 
 def _remove(

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from kairkit.core.backends import backend_of
 from kairkit.core.cache import cached_array
 from kairkit.media.preparation import prepare
 from kairkit.media.video import clip_key, read_frames
@@ -30,7 +31,9 @@ class ClipFeatures:
     def __init__(self, backbone: nn.Module, spec: Any, preparation: Mapping[str, Any]) -> None:
         self.backbone, self.preparation = backbone, preparation
         self.device = next(chain(backbone.parameters(), backbone.buffers())).device
-        parts = spec, sorted(preparation.items()), _fingerprint(backbone), _arithmetic(self.device)
+        self.backend = backend_of(self.device)
+        arithmetic = torch.__version__, *self.backend.arithmetic(self.device)
+        parts = spec, sorted(preparation.items()), _fingerprint(backbone), arithmetic
         self._key = f"clip features 1|{parts}"
 
     def __call__(self, clip: str, frame_step: int, flip: bool = False) -> np.ndarray:
@@ -40,7 +43,8 @@ class ClipFeatures:
 
     def of_frames(self, frames: Iterable[np.ndarray], flip: bool = False) -> np.ndarray:
         """T x C, without the cache."""
-        return torch.cat(list(self._compute(frames, flip))).numpy()
+        with self.backend.scoring():
+            return torch.cat(list(self._compute(frames, flip))).numpy()
 
     @torch.no_grad()
     def _compute(self, decoded: Iterable[np.ndarray], flip: bool) -> Iterator[Tensor]:
@@ -60,11 +64,3 @@ def _fingerprint(backbone: nn.Module) -> str:
             digest.update(tensor.detach().cpu().numpy().tobytes())
         _fingerprints[backbone] = writes, digest.hexdigest()
     return _fingerprints[backbone][1]
-
-
-def _arithmetic(device: torch.device) -> tuple[object, ...]:
-    """What else may change the last bits."""
-    if device.type == "cuda":
-        modes = torch.backends.cudnn.benchmark, torch.are_deterministic_algorithms_enabled()
-        return torch.__version__, torch.cuda.get_device_name(device), torch.get_float32_matmul_precision(), *modes
-    return torch.__version__, torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()

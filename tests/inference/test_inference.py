@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from torch import nn
 
 from kairkit.core.errors import InputError, RunError
-from kairkit.inference import tiling
 from kairkit.inference.tiling import run_network
 from kairkit.nn.limits import Limits
 from utils.utils_model import describe_model, describe_params, find_last_checkpoint, test_mode
@@ -96,7 +95,7 @@ def test_tiles_that_disagree_are_blended_without_a_step():
 
 def test_only_large_images_are_tiled(monkeypatch):
     def sizes(h, w, memory, **options):
-        monkeypatch.setattr(tiling, "_memory_of", lambda device: memory)
+        monkeypatch.setattr("kairkit.core.backends.Backend.memory", lambda backend, device: memory)
         recorder, L = Recorder(), noise(1, 1, h, w)
         assert torch.equal(run_network(recorder, L, Limits(scale=1, reach=17), **options), L)
         return recorder.sizes

@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from kairkit.engine.wrapper import map_tensors
+from kairkit.core.nested import map_tensors
 from models import loss_contrastive, loss_grounding, loss_penalties
 from models.loss_gan import GANLoss
 from models.network_burst import DenoisingBlock
