@@ -17,8 +17,9 @@ import torch.distributed as dist
 from kairkit.config.user_code import code_in_memory, require_importable
 from kairkit.core.devices import device_of_rank, usable_cores, usable_gpus
 from kairkit.core.errors import InputError, RunError
-from kairkit.core.ranks import export_slurm_variables, init_dist
+from kairkit.core.ranks import init_dist
 from kairkit.core.signals import StopRequest, exit_with_parent
+from kairkit.core.slurm import export_slurm_variables, tasks_of_job, tasks_of_step
 
 _GRACE_SECONDS = 5.0
 
@@ -27,7 +28,7 @@ logger = logging.getLogger("train")
 
 def planned_processes(opt: Mapping[str, Any]) -> int:
     """How many processes the options ask for on this machine."""
-    gpus = usable_gpus(opt["gpu_ids"])
+    gpus = usable_gpus(opt["gpu_ids"], opt.get("device"))
     count = (opt["nproc"] or len(gpus) or 1) if opt["dist"] else 1
     if gpus and count > torch.cuda.device_count():
         raise InputError(f'nproc: {count} processes need as many GPUs. To run them on the CPU, set "gpu_ids": [].')
@@ -38,9 +39,17 @@ def launch(opt: Mapping[str, Any], launcher: str, work: Callable[[], int], resta
     """Do `work` as one rank of the run, or else start the ranks, each of which calls `restart`."""
     if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
         return work_as_rank("pytorch", opt, work)
-    if launcher == "slurm" or (opt["dist"] and "SLURM_PROCID" in os.environ and os.getenv("SLURM_NTASKS", "1") != "1"):
+    tasks = tasks_of_step()
+    if (launcher == "slurm" and tasks != 1) or (opt["dist"] and tasks > 1):
         return work_as_rank("slurm", opt, work)
     count = planned_processes(opt)
+    if tasks > 1:  # not refused: each may have options of its own, as in a sweep
+        logger.warning(f"Each of srun's {tasks} tasks trains by itself. To make them one run, add --launcher slurm.")
+    elif opt["dist"] and not tasks and tasks_of_job() > count:
+        logger.warning(
+            f"This job has {tasks_of_job()} tasks, but the run takes {count}, on this machine alone. To use them all, "
+            "put srun before the command."
+        )
     if count == 1:
         return work()
     for code in code_in_memory(opt):
@@ -53,12 +62,12 @@ def work_as_rank(launcher: str, opt: Mapping[str, Any], work: Callable[[], int])
         export_slurm_variables()
     if os.environ["WORLD_SIZE"] == "1":
         return work()
+    logger.disabled = os.environ["RANK"] != "0"
     logger.info(f"Waiting for the {os.environ['WORLD_SIZE']} processes of this run.")
-    device = device_of_rank(opt["gpu_ids"])
+    device = device_of_rank(opt["gpu_ids"], opt.get("device"))
     # An optimiser imports this anyway. After `init_dist`, its default arguments would keep the group alive for good.
     importlib.import_module("torch._dynamo")
     init_dist("pytorch", "nccl" if device.type == "cuda" else "gloo", device=device)
-    logger.disabled = dist.get_rank() > 0
     status = work()
     gc.collect()  # the task holds the group, whose threads abort the process if they still run at Python's exit
     dist.destroy_process_group()

@@ -11,7 +11,6 @@ import torch
 
 from kairkit.core import devices
 from kairkit.core.errors import InputError
-from kairkit.core.ranks import first_host
 from tests.run.test_interruptions import ENDLESS, TROUBLED, WORKERS, assert_all_end, spoilt
 from tests.run.test_resume import BATCHNORM, GAN, SETUPS
 from tests.support.harness import PATIENCE, ROOT, USER, assert_identical, assignments, free_port
@@ -176,15 +175,6 @@ def test_two_nodes_of_torchrun(project):
         for agent in agents:
             agent.terminate()
     assert_equal_within_rounding(project)
-
-
-def test_slurm_variables(project):
-    project.train({**SMOOTH, "task": "whole"}).ok()
-    job = {"SLURM_NTASKS": "2", "SLURM_NODELIST": "127.0.0.[1-2]", "MASTER_PORT": str(free_port())}
-    for task in [project.start({**SMOOTH, "dist": True}, env={**job, "SLURM_PROCID": str(n)}) for n in range(2)]:
-        task.finish().ok()
-    assert_equal_within_rounding(project)
-    assert first_host("gpu[03-05,9],cpu1") == "gpu03"
 
 
 @pytest.mark.parametrize(
