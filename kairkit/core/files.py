@@ -1,21 +1,70 @@
-"""Writing files so that each is whole or absent, and none of the user's is lost."""
+"""Handling files so that each is whole or absent, none of the user's is lost, and a passing refusal does no harm."""
 
 import hashlib
+import io
 import os
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeVar, cast
 
 from kairkit.core.errors import InputError, RunError
 
 StrPath = str | os.PathLike[str]
+T = TypeVar("T")
 
 PARTIAL_SUFFIX = ".partial"
 # What a killed `atomic_write` leaves, and no file of the user's.
 PARTIAL_PATTERN = f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"
 _LONGEST_NAME = 255  # bytes
+_PAUSES = (0.01, 0.04, 0.15, 0.3, 0.5, 1, 1, 1, 1)  # 5 s in all
+_MOST_WAITS_IN_VAIN = 3
+_refused: dict[tuple[object, str], set[str]] = {}  # by action and ending, the files that were waited for in vain
+
+
+class RefusedWrite(RunError):
+    """Another program holds the file, or this user may not write it."""
+
+
+def patiently(action: Callable[..., T], path: StrPath, *args: Any, **kwargs: Any) -> T:
+    """`action(path, ...)`, tried again for some seconds on a PermissionError, as when a scanner holds the file.
+
+    A lasting refusal stays cheap. A file that was waited for in vain gets a single try until it has worked again, and
+    so do all of its kind once there are several, as in a dataset that belongs to someone else.
+    """
+    name = os.fspath(path)
+    kind = (action, name.rpartition(".")[2])
+    refused = _refused.get(kind, set())
+    pauses = iter(_PAUSES if name not in refused and len(refused) < _MOST_WAITS_IN_VAIN else ())
+    while True:
+        try:
+            result = action(path, *args, **kwargs)
+        except PermissionError:
+            if (pause := next(pauses, None)) is None:
+                _refused.setdefault(kind, set()).add(name)
+                raise
+            time.sleep(pause)
+        else:
+            refused.discard(name)
+            return result
+
+
+@contextmanager
+def writing(path: StrPath) -> Iterator[None]:
+    """Turn a failure of the disk into one message."""
+    try:
+        yield
+    except RunError:
+        raise
+    except (OSError, RuntimeError) as error:
+        # torch.save hides a full disk behind a RuntimeError of its own.
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not isinstance(cause, OSError):
+            raise
+        kind = RefusedWrite if isinstance(cause, PermissionError) else RunError
+        raise kind(f"Cannot write {path}: {cause.strerror or cause}. Earlier files are untouched.") from error
 
 
 @contextmanager
@@ -24,24 +73,78 @@ def atomic_write(path: StrPath, *, durable: bool = True) -> Iterator[BinaryIO]:
     path = Path(path)
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(partial, "wb") as file:
-            yield file
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        os.replace(partial, path)
-        if durable:
-            sync_to_disk(path.parent)
-    except (OSError, RuntimeError) as error:
-        # torch.save hides a full disk behind a RuntimeError of its own.
-        cause = error if isinstance(error, OSError) else error.__context__
-        if not isinstance(cause, OSError):
-            raise
-        raise RunError(f"Cannot write {path}: {cause.strerror or cause}. Earlier files are untouched.") from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+        with writing(path):
+            with patiently(_open_aside, path, partial) as file:
+                yield file
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            replace_by(path, partial)
+    except BaseException:
+        discard(partial)
+        raise
+    if durable:
+        sync_to_disk(path.parent)
+
+
+def _open_aside(path: Path, partial: Path) -> BinaryIO:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return open(partial, "wb")
+
+
+def replace_by(path: Path, successor: Path) -> None:
+    patiently(_replace_by, path, successor)
+
+
+def _replace_by(path: Path, successor: Path) -> None:
+    """The arguments are in this order since it is `path` that stays the same from one write to the next."""
+    os.replace(successor, path)
+
+
+def discard(leftover: Path) -> None:
+    """Delete a file that does no harm if it stays."""
+    with suppress(OSError):
+        patiently(os.unlink, leftover)
+
+
+def discard_partials(folder: Path) -> None:
+    """Delete what killed writes have left. Only for a folder in which nobody else writes."""
+    with suppress(OSError):
+        for path in files_in(folder):
+            if path.match(PARTIAL_PATTERN):
+                discard(path)
+
+
+def make_folder(path: Path) -> None:
+    patiently(Path.mkdir, path, parents=True, exist_ok=True)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Sorted, and empty if there is no such folder."""
+    return patiently(_files_in, folder)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.is_file()) if folder.is_dir() else []
+
+
+def open_to_read(path: StrPath) -> BinaryIO:
+    return cast(BinaryIO, patiently(open, path, "rb"))
+
+
+class _PatientFile(io.FileIO):
+    """Windows refuses even an open file's writes while another program has locked a part of it."""
+
+    def write(self, data: Any) -> int:
+        return patiently(self._write, self.name, data)
+
+    def _write(self, _name: str, data: Any) -> int:
+        return super().write(data)
+
+
+def open_to_append(path: StrPath) -> io.TextIOWrapper:
+    """For text that is written line by line."""
+    return io.TextIOWrapper(io.BufferedWriter(patiently(_PatientFile, path, "a")), "utf-8", "backslashreplace")
 
 
 def file_name(stem: str, ending: str = "") -> str:
@@ -66,7 +169,7 @@ def real_path(path: StrPath) -> Path:
 
 def is_replaceable(path: Path, is_earlier_result: Callable[[Path], object]) -> bool:
     """Whether nothing is at `path`, or only what an earlier run of the same command wrote."""
-    return not path.exists() or bool(path.is_file() and is_earlier_result(path))
+    return not path.exists() or bool(path.is_file() and patiently(is_earlier_result, path))
 
 
 def require_replaceable(path: Path, content: str, is_earlier_result: Callable[[Path], object]) -> Path:
@@ -85,9 +188,11 @@ def require_folder(output: Path) -> None:
 
 
 def sync_to_disk(path: StrPath) -> None:
-    """Flush a file or a folder's entries, where the system allows it (Windows cannot open a folder)."""
+    """Flush a file or a folder's entries, where the system allows it (Windows syncs only what is open to write)."""
+    if os.name != "posix":
+        return
     with suppress(OSError):
-        descriptor = os.open(path, os.O_RDONLY)
+        descriptor = patiently(os.open, path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
@@ -96,7 +201,7 @@ def sync_to_disk(path: StrPath) -> None:
 
 def checksum(path: StrPath) -> str:
     digest = hashlib.sha256()
-    with open(path, "rb") as file:
+    with open_to_read(path) as file:
         while chunk := file.read(1 << 20):
             digest.update(chunk)
     return digest.hexdigest()

@@ -1,5 +1,6 @@
 """The text log, in KAIR's format."""
 
+import io
 import logging
 import sys
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 from tqdm import tqdm
 
 from kairkit.core.errors import RunError
-from kairkit.core.files import StrPath
+from kairkit.core.files import StrPath, open_to_append
 
 FILE_ONLY = {"file_only": True}
 """Pass as `extra` for a long record that belongs in `train.log` but would flood the terminal."""
@@ -45,8 +46,11 @@ class Terminal(logging.Handler):
 
 class LogFile(logging.FileHandler):
     def __init__(self, path: StrPath) -> None:
-        super().__init__(path, encoding="utf-8", errors="backslashreplace")
+        super().__init__(path)
         self.setFormatter(_Formatter())
+
+    def _open(self) -> io.TextIOWrapper:
+        return open_to_append(self.baseFilename)
 
     def handleError(self, record: logging.LogRecord) -> None:
         error = sys.exc_info()[1]

@@ -6,10 +6,11 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from kairkit.core.errors import InputError, some
-from kairkit.core.files import StrPath, user_path
+from kairkit.core.files import StrPath, patiently, user_path
 from kairkit.core.text import decode
 
 T = TypeVar("T")
@@ -72,7 +73,7 @@ def read_csv(path: StrPath, columns: Sequence[str], parse: Callable[[Row], T], o
 def read_text(path: StrPath) -> str:
     """A table's text, without the marks that spreadsheets and joined files leave in it."""
     try:
-        data = user_path(path).read_bytes()
+        data = patiently(Path.read_bytes, user_path(path))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if data.startswith(_WORKBOOKS):

@@ -18,7 +18,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from kairkit.core.errors import InputError, raise_if_out_of_memory
-from kairkit.core.files import StrPath, atomic_write
+from kairkit.core.files import StrPath, atomic_write, open_to_read
 from kairkit.core.folders import IMAGE_SUFFIXES, suffix_of
 
 logger = logging.getLogger("train")
@@ -198,7 +198,7 @@ def encode_image(path: StrPath, array: np.ndarray) -> bytes:
 def _open(path: StrPath) -> Iterator[tuple[Any, BinaryIO]]:
     """Parse the header, apply the limit, and name the file in whatever goes wrong until the block ends."""
     try:
-        with _ROOM, open(path, "rb") as file, Image.open(file, formats=_FORMATS) as image:
+        with open_to_read(path) as file, _ROOM, Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):

@@ -12,6 +12,7 @@ import numpy as np
 
 from kairkit.core.cache import cached_array, file_key
 from kairkit.core.errors import InputError
+from kairkit.core.files import patiently
 from kairkit.core.folders import list_images
 from kairkit.media.arrays import imread_uint
 
@@ -79,17 +80,22 @@ def _frame_files(folder: str) -> list[str]:
 @contextmanager
 def _open(path: str) -> Iterator[cv2.VideoCapture]:
     try:
-        with open(path, "rb") as file:
-            cause = "it is damaged, or in a format that OpenCV lacks" if file.read(1) else "the file is empty"
+        video = patiently(_capture, path)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # its complaints name no file
-    # FFmpeg takes a relative name with a colon for a protocol, and OpenCV's other readers a % for a pattern.
-    video = cv2.VideoCapture(os.path.abspath(path), cv2.CAP_FFMPEG)
     try:
-        if not video.isOpened():
-            raise InputError(f"Cannot read {path}: {cause}. Replace or remove it.")
         video.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
         yield video
     finally:
         video.release()
+
+
+def _capture(path: str) -> cv2.VideoCapture:
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # its complaints name no file
+    for _ in range(2):  # OpenCV gives no cause, and a refusal may have passed by the time that `open` asks for one
+        # FFmpeg takes a relative name with a colon for a protocol, and OpenCV's other readers a % for a pattern.
+        if (video := cv2.VideoCapture(os.path.abspath(path), cv2.CAP_FFMPEG)).isOpened():
+            return video
+        with open(path, "rb") as file:
+            cause = "it is damaged, or in a format that OpenCV lacks" if file.read(1) else "the file is empty"
+    raise InputError(f"Cannot read {path}: {cause}. Replace or remove it.")

@@ -7,7 +7,7 @@ from collections.abc import Collection
 import numpy as np
 
 from kairkit.core.errors import InputError
-from kairkit.core.files import StrPath, user_path
+from kairkit.core.files import StrPath, patiently, user_path
 from kairkit.core.text import open_large
 
 MAX_WORDS = 50
@@ -28,7 +28,7 @@ def read_word_vectors(path: StrPath, wanted: Collection[str], common: int) -> di
     vectors: dict[str, np.ndarray] = {}
     size = 0
     try:
-        with open_large(user_path(path)) as file:
+        with patiently(open_large, user_path(path)) as file:
             for number, line in enumerate(file, 1):
                 if not line.strip() or (number == 1 and re.fullmatch(r"\d+ \d+", line.strip())):
                     continue

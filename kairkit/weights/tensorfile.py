@@ -14,7 +14,7 @@ import torch
 
 from kairkit.core.cache import file_key
 from kairkit.core.errors import InputError, RunError, is_out_of_memory
-from kairkit.core.files import StrPath
+from kairkit.core.files import StrPath, open_to_read, patiently
 
 DESCRIPTION_KEY = "kairkit"
 
@@ -57,20 +57,22 @@ def load_tensors(path: StrPath, *, foreign_objects: bool = False) -> Any:
     so that the tensors beside a training script's settings can still be had.
     """
     try:
-        with open(path, "rb") as file:
+        with open_to_read(path) as file:
             head = file.read(64)
     except OSError as error:
         cause = "it is a folder; name a file in it" if os.path.isdir(path) else error.strerror
         raise InputError(f"Cannot read {path}: {cause}.") from error
     try:
         is_safetensors = head[4:9] == b"\0\0\0\0{"  # a 64-bit length, then a JSON header
-        if head.startswith(b"PK") and (member := _failing_member(path)):
+        if head.startswith(b"PK") and (member := patiently(_failing_member, path)):
             raise InputError(
                 f"Cannot read {path}: it is damaged: its part {member} fails its CRC. Copy or download it again."
             )
-        return _load_safetensors(path) if is_safetensors else _load_pickled(path, foreign_objects)
+        return patiently(_load_safetensors, path) if is_safetensors else patiently(_load_pickled, path, foreign_objects)
     except InputError:
         raise
+    except PermissionError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
     except Exception as error:  # on damaged data the readers raise errors of many types
         if is_out_of_memory(error):
             raise RunError(
@@ -155,7 +157,7 @@ def _diagnose(path: StrPath, head: bytes, error: Exception) -> str:
 
 def _archived_names(path: StrPath) -> list[str] | None:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with patiently(zipfile.ZipFile, path) as archive:
             return archive.namelist()
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
         return None

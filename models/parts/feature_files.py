@@ -12,7 +12,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from kairkit.core.errors import InputError
-from kairkit.core.files import atomic_write, require_replaceable
+from kairkit.core.files import atomic_write, patiently, require_replaceable
 from kairkit.core.folders import list_images
 from kairkit.inference.finite import require_finite
 from kairkit.inference.outputs import noting_failure
@@ -53,7 +53,7 @@ def write_features(encode: Callable[[Tensor], Tensor], request: Request, prepara
 
 def _holds_features(path: Path) -> bool:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with patiently(zipfile.ZipFile, path) as archive:
             return archive.namelist() == ["files.npy", "features.npy"]
     except (OSError, zipfile.BadZipFile):
         return False
