@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from kairkit.run.evaluation import Result
 from kairkit.run.folder import Run
 from kairkit.run.report.terminal import format_score
 from kairkit.run.task import Task
+from kairkit.run.waiting import newest_files, write_or_wait
 from kairkit.stream.identity import files_of, options_of, places_of
 
 _SOUNDS_LOW = re.compile(r"loss|err|dist|(^|[\W_])(r?mse|mae|l[12]|nll|lpips|fid|niqe|huber)($|[\W_])", re.IGNORECASE)
@@ -49,7 +51,7 @@ class Best:
 
     def __init__(self, run: Run, task: Task, loaders: Mapping[str, Any]) -> None:
         self.run, self.task, self.loaders = run, task, loaders
-        self.folder = run.models / "best"
+        self.folder = run.checkpoints.best
         self._test_sets: dict[str, dict[str, Any]] = {}
         self._told: set[str] = set()
 
@@ -82,13 +84,16 @@ class Best:
         journal, last = self.run.journal, self.run.journal.validations[-1]
         for label in "GE" if self.run.options.keep_best and hasattr(self.task, "netG") else ():
             is_record = any(record is last for record in journal.records(label))
-            if is_record and (journal.best(label) is last or not (self.folder / f"best_{label}.pth").exists()):
+            if is_record and (journal.best(label) is last or f"best_{label}.pth" not in newest_files(self.folder)):
                 journal.kept.pop(label, None)
-                self.task.save_network(str(self.folder), getattr(self.task, f"net{label}"), label, "best")
-                if state := self.task.state.for_testing():
-                    with atomic_write(self.folder / f"best_{label}.state") as file:
-                        torch.save(state, file)
+                write_or_wait(self.folder, partial(self._write_weights, label))
                 logger.info(f"The best {label} so far is in {self.folder}.", extra=FILE_ONLY)
+
+    def _write_weights(self, label: str, folder: Path) -> None:
+        self.task.save_network(str(folder), getattr(self.task, f"net{label}"), label, "best")
+        if state := self.task.state.for_testing():
+            with atomic_write(folder / f"best_{label}.state") as file:
+                torch.save(state, file)
 
     def _metric(self, figures: Mapping[str, Any]) -> str | None:
         return deciding_metric(self.run.options.best_metric, figures, next(iter(self.loaders)))

@@ -4,6 +4,7 @@ import hashlib
 import io
 import itertools
 import logging
+import os
 import re
 import shutil
 import struct
@@ -16,8 +17,18 @@ from typing import Any
 import torch
 
 from kairkit.core.errors import InputError, RunError, some
-from kairkit.core.files import PARTIAL_PATTERN, atomic_write, checksum, sync_to_disk
+from kairkit.core.files import (
+    atomic_write,
+    checksum,
+    discard_partials,
+    files_in,
+    make_folder,
+    open_to_read,
+    patiently,
+    sync_to_disk,
+)
 from kairkit.run.journal import Journal
+from kairkit.run.waiting import newest_files
 from kairkit.weights.tensorfile import load_tensors
 
 STATE_FORMAT = 2
@@ -36,18 +47,19 @@ class Checkpoint:
     """By label: `G`, `E`, `optimizerG`, and `state` unless KAIR wrote the set."""
 
     def state(self) -> dict[str, Any] | None:
-        return torch.load(self.files["state"], "cpu", weights_only=True) if "state" in self.files else None
+        path = self.files.get("state")
+        return None if path is None else patiently(torch.load, path, "cpu", weights_only=True)
 
 
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.best = folder, folder / "best"
 
     def sets(self) -> list[Checkpoint]:
         """What lies in the folder, whole or not, the newest first."""
         by_step: dict[int, dict[str, Path]] = defaultdict(dict)
-        for path in sorted(self.folder.iterdir()) if self.folder.is_dir() else ():
-            if (match := _MEMBER.fullmatch(path.name)) and path.is_file():
+        for path in files_in(self.folder):
+            if match := _MEMBER.fullmatch(path.name):
                 by_step[int(match[1])][match[2]] = path
         return [Checkpoint(step, by_step[step]) for step in sorted(by_step, reverse=True)]
 
@@ -95,13 +107,13 @@ class Checkpoints:
             logger.warning(f"Passing over step {step}: {fault}. Its files are now in {self._move_aside(step)}.")
         if checkpoint and journal and journal.saved_step > max([checkpoint.step, *faults]):
             logger.warning(f"The checkpoint of step {journal.saved_step} is gone from {self.folder}.")
-        for partial in self.folder.rglob(PARTIAL_PATTERN):
-            partial.unlink()
+        for folder in {self.folder, *(Path(below) for below, _, _ in os.walk(self.folder))}:
+            discard_partials(folder)
         return checkpoint
 
     def stamps(self, step: int) -> dict[str, tuple[int, ...]]:
         """For each file that is named after this step, something that changes when it is written."""
-        found = {path.name: path.stat() for path in self._files_of(step)}
+        found = {path.name: patiently(os.stat, path) for path in self._files_of(step)}
         return {name: (status.st_ino, status.st_size, status.st_mtime_ns) for name, status in found.items()}
 
     def seal(self, step: int, state: Mapping[str, Any], names: Container[str] | None = None) -> None:
@@ -128,30 +140,33 @@ class Checkpoints:
     def prune(self, keep: int) -> None:
         """Delete all but the newest `keep` sets. Only files that a state file lists are touched, if still unchanged."""
         for found in self.sets():
-            state = _read_sealed(found.files["state"]) if "state" in found.files else None
-            if state is None:
-                continue
-            members = {self.folder / Path(name).name: digest for name, digest in _members(state).items()}
-            if keep > 0:
-                keep -= all(path.is_file() for path in members)  # one that lacks a file is nothing to fall back on
-                continue
-            for path, digest in members.items():
-                if path.is_file() and checksum(path) == digest:
-                    path.unlink()
-            found.files["state"].unlink()  # last, so that after a kill the next pruning finds the rest
+            try:
+                state = _read_sealed(found.files["state"]) if "state" in found.files else None
+                if state is None:
+                    continue
+                members = {self.folder / Path(name).name: digest for name, digest in _members(state).items()}
+                if keep > 0:
+                    keep -= all(map(_is_file, members))  # one that lacks a file is nothing to fall back on
+                    continue
+                for path, digest in members.items():
+                    if _is_file(path) and checksum(path) == digest:
+                        patiently(Path.unlink, path)
+                patiently(Path.unlink, found.files["state"])  # last, so that the next pruning finds what is left
+            except OSError as error:
+                logger.warning(f"Step {found.step:,} stays until the next pruning: {error.filename}: {error.strerror}.")
 
     def set_best_aside(self, name: str) -> Path | None:
         """Copy the best weights to a folder of this name. They also stay, until a validation replaces them."""
-        best, name = self.folder / "best", re.sub(r"[^\w.-]", "_", name)[-100:]
-        files = sorted(path for path in best.glob("best_*") if path.is_file())
-        places = (best / (f"{name}_{number}" if number > 1 else name) for number in itertools.count(1))
+        name = re.sub(r"[^\w.-]", "_", name)[-100:]
+        files = [path for path in newest_files(self.best).values() if path.name.startswith("best_")]
+        places = (self.best / (f"{name}_{number}" if number > 1 else name) for number in itertools.count(1))
         place = next(
             place
             for place in places
-            if all(not (place / f.name).exists() or checksum(place / f.name) == checksum(f) for f in files)
+            if all(not _is_file(place / f.name) or checksum(place / f.name) == checksum(f) for f in files)
         )
         for path in files:
-            with open(path, "rb") as source, atomic_write(place / path.name) as copy:
+            with open_to_read(path) as source, atomic_write(place / path.name) as copy:
                 shutil.copyfileobj(source, copy)
         return place if files else None
 
@@ -168,30 +183,33 @@ class Checkpoints:
         for name, expected in _members(state).items():
             if networks_only and name not in tested:
                 continue
-            if not (self.folder / name).is_file():
+            if not _is_file(self.folder / name):
                 return f"{name} is missing"
             if checksum(self.folder / name) != expected:
                 return f"{name} is cut off or altered"
         return None
 
     def _files_of(self, step: int) -> list[Path]:
-        paths = self.folder.iterdir() if self.folder.is_dir() else ()
-        return sorted(p for p in paths if re.match(rf"0*{step}_", p.name) and p.is_file())
+        return [path for path in files_in(self.folder) if re.match(rf"0*{step}_", path.name)]
 
     def _move_aside(self, step: int) -> Path:
-        state = _read_sealed(path) if (path := self.folder / f"{step}_state.pth").is_file() else None
+        state = _read_sealed(path) if _is_file(path := self.folder / f"{step}_state.pth") else None
         damaged, listed = self.folder / "damaged", _members(state) if state else {}
         files = [path for path in self._files_of(step) if path.name in listed or _is_of_a_run(path.name)]
         places = itertools.chain([damaged], (damaged / str(number) for number in itertools.count(2)))
-        place = next(place for place in places if not any((place / path.name).exists() for path in files))
-        place.mkdir(parents=True, exist_ok=True)
+        place = next(place for place in places if not any(_is_file(place / path.name) for path in files))
+        make_folder(place)
         for path in files:
-            path.rename(place / path.name)
+            patiently(Path.rename, path, place / path.name)
         return place
 
 
+def _is_file(path: Path) -> bool:
+    return patiently(Path.is_file, path)
+
+
 def _read_sealed(path: Path) -> dict[str, Any] | None:
-    content = path.read_bytes()
+    content = patiently(Path.read_bytes, path)
     if hashlib.sha256(memoryview(content)[:-_SEAL_LENGTH]).hexdigest().encode() != content[-_SEAL_LENGTH:]:
         return None
     return torch.load(io.BytesIO(content), "cpu", weights_only=True)
@@ -226,6 +244,8 @@ def _fault_of_kairs(checkpoint: Checkpoint, before: Checkpoint | None) -> str | 
     for path in checkpoint.files.values():
         try:
             load_tensors(path, foreign_objects=True)
-        except InputError:
+        except InputError as error:
+            if isinstance(error.__cause__, PermissionError):  # held, which is not damaged
+                raise
             return f"{path.name} cannot be read"
     return None

@@ -1,7 +1,7 @@
-"""One writer for a run folder: also if it is removed under a living job, or its file system has no locks."""
+"""One writer for a run folder: also if it is removed under a living job, or its disk's locks are not to be trusted."""
 
+import logging
 import os
-import sys
 import threading
 import time
 import uuid
@@ -9,13 +9,15 @@ from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
 
-import filelock
-
+from kairkit.core.disks import disk_kind
 from kairkit.core.errors import InputError, RunError
-from kairkit.core.files import atomic_write
+from kairkit.core.files import atomic_write, discard, patiently
+from kairkit.core.locks import has_locks, locked
 
 _BEAT_SECONDS = 0.5
-_SILENCE_SECONDS = 6.0  # without locks, a job that gives no sign for so long counts as dead
+_SILENCE_SECONDS = 6.0  # where locks cannot tell, a job that gives no sign for so long counts as dead
+
+logger = logging.getLogger("train")
 
 
 class Claim:
@@ -28,21 +30,31 @@ class Claim:
 
     def __enter__(self) -> "Claim":
         with ExitStack() as stack:
-            if has_locks := _has_locks(self.folder / ".lock"):
+            lock_file = self.folder / ".lock"
+            if locks := has_locks(lock_file):
                 try:
-                    stack.enter_context(filelock.FileLock(self.folder / ".lock").acquire(timeout=1))
-                except filelock.Timeout:
+                    stack.enter_context(locked(lock_file, timeout=1))
+                except TimeoutError:
                     raise self._in_use() from None
-            elif self._owner_lives():
+            else:
+                logger.warning(
+                    f"{self.folder} is on a file system without locks. Signs of life keep a second run out instead, "
+                    f"so a start after a kill first waits {_SILENCE_SECONDS:g} s."
+                )
+            # A network disk may grant each node its own locks, as with NFS's `nolock` or Lustre's `localflock`.
+            needs_beats = not locks or disk_kind(self.folder) == "network"
+            if needs_beats and self._owner_lives():
                 raise self._in_use()
             self._write_mark()
             stack.callback(self._remove_mark)
             if os.name == "posix":  # while it is open, no other folder can get its number
-                self._descriptor = os.open(self.folder, os.O_RDONLY)
+                self._descriptor = patiently(os.open, self.folder, os.O_RDONLY)
                 stack.callback(os.close, self._descriptor)
-            if not has_locks:
+            if needs_beats:
                 ended = threading.Event()
-                threading.Thread(target=self._beat, args=(ended,), daemon=True).start()
+                heart = threading.Thread(target=self._beat, args=(ended,), daemon=True)
+                heart.start()
+                stack.callback(heart.join)  # Windows would not delete the mark while it is open
                 stack.callback(ended.set)
             self._stack = stack.pop_all()
         return self
@@ -54,7 +66,8 @@ class Claim:
         if mark := self._read_mark():
             return mark.startswith(self._name)
         with suppress(OSError):  # someone has tidied the hidden files, or else the folder is another
-            return self._descriptor is None or os.path.samestat(os.fstat(self._descriptor), os.stat(self.folder))
+            now = patiently(os.stat, self.folder)
+            return self._descriptor is None or os.path.samestat(os.fstat(self._descriptor), now)
         return False
 
     def require(self) -> None:
@@ -69,7 +82,7 @@ class Claim:
 
     def _read_mark(self) -> bytes:
         with suppress(OSError):
-            return self._mark.read_bytes()
+            return patiently(Path.read_bytes, self._mark)
         return b""
 
     def _write_mark(self) -> None:
@@ -78,8 +91,7 @@ class Claim:
 
     def _remove_mark(self) -> None:
         if self._read_mark().startswith(self._name):
-            with suppress(OSError):
-                self._mark.unlink()
+            discard(self._mark)
 
     def _owner_lives(self) -> bool:
         """By its beats, since neither clocks nor process numbers mean the same on two nodes."""
@@ -91,25 +103,12 @@ class Claim:
         return False
 
     def _beat(self, ended: threading.Event) -> None:
-        """Through the open file, so that a successor's mark is never overwritten."""
-        with suppress(OSError), open(self._mark, "r+b", buffering=0) as file:
-            for beat in count() if file.read(len(self._name)) == self._name else ():
-                file.seek(len(self._name))
-                file.write(b" %d" % beat)
-                os.fsync(file.fileno())
-                if ended.wait(_BEAT_SECONDS):
-                    return
-
-
-def _has_locks(path: Path) -> bool:
-    """Lustre and NFS may be mounted without. filelock would then fail, or leave a lock that outlives a kill."""
-    if sys.platform == "win32":
-        return True
-    import fcntl
-
-    with open(path, "ab") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError | PermissionError)
-    return True
+        """Read and written through one open file, so that a successor's mark is never overwritten."""
+        for beat in count():
+            with suppress(OSError), open(self._mark, "r+b", buffering=0) as file:  # a failure costs only this beat
+                if file.read(len(self._name)) == self._name:
+                    file.seek(len(self._name))
+                    file.write(b" %d" % beat)
+                    os.fsync(file.fileno())
+            if ended.wait(_BEAT_SECONDS):
+                return

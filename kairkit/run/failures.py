@@ -45,6 +45,8 @@ def failures_explained() -> Iterator[None]:
 def _explain(error: Exception) -> tuple[type[Exception], str] | None:
     if is_out_of_memory(error):
         return RunError, _OUT_OF_MEMORY
+    if isinstance(error, PermissionError) and error.filename:
+        return RunError, f"Cannot use {error.filename}. Close the program that holds it, or check its permissions."
     if "torch" not in sys.modules:
         return None
     import torch.distributed as dist

@@ -14,7 +14,9 @@ from kairkit.config import options
 from kairkit.config.run_options import LoopOptions
 from kairkit.config.user_code import names_own_task
 from kairkit.core import ranks
+from kairkit.core.cache import announce_cache
 from kairkit.core.errors import InputError, some
+from kairkit.core.files import make_folder
 from kairkit.core.logs import FILE_ONLY, log_to_file
 from kairkit.core.signals import StopRequest
 from kairkit.run.checkpoints import Checkpoint, Checkpoints
@@ -25,6 +27,7 @@ from kairkit.run.report.html import Report, may_be_finished
 from kairkit.run.report.records import Records
 from kairkit.run.resume import changed_options, compare_architectures, compare_options
 from kairkit.run.task import Task
+from kairkit.run.waiting import put_in_place
 from kairkit.stream.loaders import TrainLoader
 
 _FILE_KEYS = ("pretrained", "init_from")
@@ -79,12 +82,13 @@ class Run:
 
     def _open_folder(self) -> tuple[Journal, Checkpoint | None]:
         try:
-            self.models.mkdir(parents=True, exist_ok=True)
+            make_folder(self.models)
             self._stack.enter_context(self._claim)
             if not may_be_finished(self.folder):  # else there may be nothing to do, and nothing is written
                 self._open_log()
         except OSError as error:
             raise InputError(f"path.root: cannot write in {self.folder}: {error.strerror}.") from None
+        self.catch_up()
         journal = Journal.read(self.models)
         self._lost_journal = journal is None
         kair_step = self.checkpoints.kair_step(journal)
@@ -106,6 +110,12 @@ class Run:
     def require_folder(self) -> None:
         """On rank 0, before anything is written by its name."""
         self._claim.require()
+
+    def catch_up(self) -> None:
+        """On rank 0: replace the files that another program held when their turn came."""
+        if self._claim.holds():
+            put_in_place(self.models)
+            put_in_place(self.checkpoints.best)
 
     @property
     def meta(self) -> dict[str, Any]:
@@ -191,7 +201,7 @@ class Run:
         for key, path in self.opt["path"].items():  # KAIR makes these folders, and users' subclasses count on it
             if isinstance(path, str) and path and not Path(path).suffix and not any(word in key for word in _FILE_KEYS):
                 with suppress(OSError):
-                    Path(path).mkdir(parents=True)
+                    make_folder(Path(path))
         if self._lost_journal and (place := self.checkpoints.set_best_aside("earlier")):
             logger.warning(
                 f"Without {NAME}, the score of the best weights so far is not known. They are kept in {place}."
@@ -204,6 +214,7 @@ class Run:
         for text in (options.dict2str(self.written_options), task.info_network(), task.info_params()):
             logger.info(text or "", extra=FILE_ONLY)
         logger.info(f"Random seed: {self.seed}")
+        announce_cache()
         if self.last_step is None:
             logger.info("Neither total_iter nor total_epoch is set, so this runs until stopped. Ctrl-C saves first.")
 
@@ -250,6 +261,7 @@ class Run:
             written = {name for name, stamp in self.checkpoints.stamps(step).items() if before.get(name) != stamp}
             self.checkpoints.seal(step, state, written | {*state["part_files"].values()})
             self.journal.write(self.models)
+            put_in_place(self.checkpoints.best)
             if self.options.keep_last:
                 self.checkpoints.prune(self.options.keep_last)
 

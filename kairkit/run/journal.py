@@ -10,7 +10,9 @@ from typing import Any
 
 import pydantic
 
+from kairkit.core.errors import InputError
 from kairkit.core.files import atomic_write
+from kairkit.run.waiting import read_newest, write_or_wait
 
 NAME = "run.json"
 
@@ -42,10 +44,12 @@ class Journal:
     @classmethod
     def read(cls, folder: Path) -> "Journal | None":
         try:
-            return cls.of(json.loads((folder / NAME).read_bytes()))
+            return cls.of(json.loads(read_newest(folder / NAME)))
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except (ValueError, TypeError, KeyError, OSError):
+        except OSError as error:  # it may be sound, and know more than the checkpoints' copy
+            raise InputError(f"Cannot read {error.filename or folder / NAME}: {error.strerror}.") from None
+        except (ValueError, TypeError, KeyError):
             logger.warning(f"{folder / NAME} is damaged. The checkpoints' own copy is used.")
             return None
 
@@ -58,6 +62,9 @@ class Journal:
         return journal
 
     def write(self, folder: Path) -> None:
+        write_or_wait(folder, self._write_into)
+
+    def _write_into(self, folder: Path) -> None:
         with atomic_write(folder / NAME) as file:
             file.write(json.dumps(asdict(self), indent=1).encode())
 

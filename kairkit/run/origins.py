@@ -11,6 +11,7 @@ from torch import nn
 
 from kairkit.config.user_code import references_in, source_files
 from kairkit.core import ranks
+from kairkit.core.files import patiently
 from kairkit.engine.discovery import networks
 from kairkit.engine.wrapper import bare
 from kairkit.run.task import Task
@@ -26,7 +27,7 @@ def describe_origins(opt: Mapping[str, Any], loader: TrainLoader | None) -> dict
     code = {}
     for path in source_files(opt):
         with suppress(OSError):
-            code[path.name] = hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+            code[path.name] = hashlib.sha256(patiently(Path.read_bytes, path).replace(b"\r\n", b"\n")).hexdigest()
     files = loader and files_of(loader.dataset, opt["datasets"]["train"])
     return {"code": code, "files": files, "ranks": ranks.get_world_size()}
 

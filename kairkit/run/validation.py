@@ -11,7 +11,7 @@ import numpy as np
 
 from kairkit.core import ranks
 from kairkit.core.errors import InputError, some
-from kairkit.core.files import file_name
+from kairkit.core.files import RefusedWrite, file_name
 from kairkit.core.logs import FILE_ONLY
 from kairkit.media.imageio import write_image
 from kairkit.run.best import Best, deciding_metric, known_mode
@@ -41,7 +41,7 @@ class Validation:
         if plateaus and not self.loaders:
             logger.warning(f"train.{plateaus[0]}: without validations, a plateau lets the rate fall no further.")
         self._best = Best(run, task, self.loaders)
-        self._steered = False
+        self._steered = self._lacks_pictures = False
         self._notices: set[str] = set()
         figures = try_one_sample(task, self.loaders, run.options.best_metric, run.options.best_mode)
         if self.loaders and (not run.is_at_its_end(run.step) or self.due(run.step)):
@@ -56,7 +56,7 @@ class Validation:
 
     def __call__(self, step: int, epoch: int) -> None:
         ranks.on_main(self.run.require_folder)
-        self._steered = False
+        self._steered = self._lacks_pictures = False
         try:
             by_set = self._evaluate_all(step)
         except Interrupted:
@@ -81,6 +81,8 @@ class Validation:
         """Called once at the end of every start."""
         run = self.run
         run.speed = speed
+        if run.records is not None:
+            run.catch_up()
         if run.is_at_its_end(step) and not self.due(step):
             run.write_report(step, "Finished")
         else:
@@ -99,14 +101,10 @@ class Validation:
         samples: dict[str, Mapping[str, np.ndarray]] = {}
         folder = Path(run.opt["path"]["images"], "" if name == "test" else name)
 
-        def write(path: Path, picture: np.ndarray) -> None:
-            run.require_folder()
-            write_image(path, picture)
-
         def keep(sample: str, visuals: Mapping[str, np.ndarray]) -> None:
             stem = Path(sample).stem
             if "E" in visuals:
-                write(folder / file_name(stem) / file_name(stem, f"_{step}.png"), visuals["E"])
+                self._write_picture(folder / file_name(stem) / file_name(stem, f"_{step}.png"), visuals["E"])
             if len(samples) < _SAMPLES_SHOWN:
                 samples[sample] = visuals
 
@@ -124,11 +122,20 @@ class Validation:
             run.report.show(step, name, samples, results["G"])
             shown = [(Path(sample).stem, side_by_side(visuals)) for sample, visuals in samples.items()]
             for title, picture in results["G"].pictures.items():
-                write(folder / file_name(title, f"_{step}.png"), picture)
+                self._write_picture(folder / file_name(title, f"_{step}.png"), picture)
                 shown.append((title, picture))
             for title, picture in shown:
                 run.records.show(step, f"{name}/{title}", picture)
         return results
+
+    def _write_picture(self, path: Path, picture: np.ndarray) -> None:
+        self.run.require_folder()
+        try:
+            write_image(path, picture)
+        except RefusedWrite as error:
+            if not self._lacks_pictures:
+                logger.warning(f"This validation's pictures are not all saved: {error} The run is not affected.")
+            self._lacks_pictures = True
 
     def _record(self, step: int, figures: dict[str, dict[str, float]]) -> None:
         run = self.run

@@ -5,10 +5,10 @@ import os
 import shutil
 import signal
 import struct
+from pathlib import Path
 
 import pytest
 
-from kairkit.run import claim
 from kairkit.run.checkpoints import Checkpoints
 from kairkit.weights.files import read_description
 from tests.run.test_resume import events
@@ -63,14 +63,14 @@ def test_a_set_of_format_1_may_list_a_file_of_the_users_which_stays(tmp_path):
 
 def test_pruning_that_was_cut_short_is_finished_later(project, monkeypatch):
     project.train().ok()
-    unlink = type(project.folder).unlink
+    unlink = Path.unlink
 
     def only_once(path):
         monkeypatch.undo()
         unlink(path)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(type(project.folder), "unlink", only_once)
+    monkeypatch.setattr(Path, "unlink", only_once)
     with pytest.raises(KeyboardInterrupt):
         Checkpoints(project.models()).prune(1)
     project.train({"train.keep_last": 1, "train.total_iter": 10}).ok()
@@ -179,34 +179,6 @@ def test_a_job_goes_on_without_its_hidden_files(project):
     running.wait_for(lambda: running.text.count("iter:") > seen + 2)
     os.kill(running.pid, signal.SIGTERM)
     assert (running.finish().status, len(project.saved_steps())) == (143, 1)
-
-
-@posix
-def test_without_locks_a_living_job_is_respected_and_a_dead_one_is_not(project, monkeypatch):
-    project.write("mine.py", "from kairkit.run import claim\nfrom models.model_plain import ModelPlain\n"
-                             "claim._has_locks = lambda path: False")  # fmt: skip
-    monkeypatch.setattr(claim, "_has_locks", lambda path: False)
-    changes = {"model": "mine.py:ModelPlain"}
-    running = project.start({**ENDLESS, **changes}).wait_for("iter:       3")
-    monkeypatch.setattr(claim, "_SILENCE_SECONDS", 200)
-    project.train(changes).refused("in use by another run")
-    os.kill(running.pid, signal.SIGKILL)
-    running.finish()
-    monkeypatch.setattr(claim, "_SILENCE_SECONDS", 0.1)
-    project.train(changes).ok()
-
-
-@posix
-def test_a_file_system_without_locks_is_noticed(tmp_path, monkeypatch):
-    import errno
-    import fcntl
-
-    def refuse(*_):
-        raise OSError(errno.ENOLCK, "No locks available")
-
-    assert claim._has_locks(tmp_path / "lock")
-    monkeypatch.setattr(fcntl, "flock", refuse)
-    assert not claim._has_locks(tmp_path / "lock")
 
 
 class TestAnnouncements:

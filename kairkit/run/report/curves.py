@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kairkit.core.files import open_to_read
 from kairkit.run.report.records import name_for_E
 
 MOST_POINTS = 300
@@ -82,7 +83,7 @@ class Curves:
         self._phases: dict[str, dict[str, Curve]] = {"train": {}, "test": {}}
 
     def catch_up(self) -> None:
-        with open(self._path, "rb") as file:
+        with open_to_read(self._path) as file:
             file.seek(self._read)
             for line in file:
                 if not line.endswith(b"\n"):

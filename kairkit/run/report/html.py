@@ -14,7 +14,7 @@ from string import Template
 from typing import Any
 
 from kairkit.core.errors import RunError
-from kairkit.core.files import PARTIAL_PATTERN, atomic_write
+from kairkit.core.files import atomic_write, discard_partials, patiently
 from kairkit.run.evaluation import Result
 from kairkit.run.journal import Journal
 from kairkit.run.report.curves import Curves
@@ -87,8 +87,7 @@ class Report:
     def _take_over(self) -> None:
         """The pictures and the speed of earlier starts are nowhere but in their page."""
         self._taken_over = True
-        for partial in self.path.parent.glob(PARTIAL_PATTERN):
-            partial.unlink()
+        discard_partials(self.path.parent)
         with suppress(OSError, ValueError, KeyError, TypeError):  # no page, or a damaged one
             earlier = read_data(self.path)
             if earlier["format"] == _FORMAT and self._first_step:
@@ -109,7 +108,8 @@ class Report:
 
 def read_data(path: Path) -> dict[str, Any]:
     """All that a report shows."""
-    found = re.search(r'<script id="data" type="application/json">([^<]*)</script>', path.read_text(encoding="utf-8"))
+    page = patiently(Path.read_text, path, "utf-8")
+    found = re.search(r'<script id="data" type="application/json">([^<]*)</script>', page)
     if found is None:
         raise ValueError(f"{path} is not a run report.")
     return json.loads(found[1])
@@ -117,8 +117,8 @@ def read_data(path: Path) -> dict[str, Any]:
 
 def may_be_finished(folder: Path) -> bool:
     """Whether the run's last start came to its end, of which the report is the last word, unless it was removed."""
-    if not (folder / NAME).exists():
-        return (folder / METRICS).exists()
+    if not patiently(Path.exists, folder / NAME):
+        return patiently(Path.exists, folder / METRICS)
     with suppress(OSError, ValueError, KeyError, TypeError):  # no page, or a damaged one
         return str(read_data(folder / NAME)["state"]).startswith("Finished")
     return False
@@ -146,4 +146,4 @@ def _page(data: str) -> str:
 
 @cache
 def _source(name: str) -> str:
-    return (Path(__file__).with_name("page") / name).read_text(encoding="utf-8")
+    return patiently(Path.read_text, Path(__file__).with_name("page") / name, "utf-8")

@@ -1,6 +1,7 @@
 """A run's figures on disk: `metrics.jsonl` and TensorBoard's events, each step once."""
 
 import json
+import logging
 import math
 import os
 import struct
@@ -18,9 +19,12 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from kairkit.core.errors import RunError
+from kairkit.core.files import files_in, open_to_append, open_to_read, patiently
 
 METRICS = "metrics.jsonl"
 _FLUSH_SECONDS = 10
+
+logger = logging.getLogger("train")
 
 
 class Records:
@@ -31,14 +35,18 @@ class Records:
             return at < step or (at == step and (validated or phase == "train"))
 
         self.folder = folder
+        self._events: EventsWriter | None = None
         with self._writing():
-            _cut_lines(folder / METRICS, stands)
-            for path in folder.glob("events.out.tfevents.*.kairkit"):
-                with suppress(OSError):  # curves that show a step twice are no reason not to train
-                    _cut_events(path, stands)
-            self._lines = open(folder / METRICS, "a", encoding="utf-8")  # noqa: SIM115
+            patiently(_cut_lines, folder / METRICS, stands)
+            for path in files_in(folder):
+                if path.match("events.out.tfevents.*.kairkit"):
+                    with suppress(OSError):  # curves that show a step twice are no reason not to train
+                        patiently(_cut_events, path, stands)
+            self._lines = open_to_append(folder / METRICS)
+        with self._plotting():
             # tensorboardX's SummaryWriter queues its events, so a kill could lose steps that a checkpoint covers.
-            self._events = EventsWriter(str(folder / "events"), f".{time.time_ns()}.{uuid.uuid4().hex[:4]}.kairkit")
+            ending = f".{time.time_ns()}.{uuid.uuid4().hex[:4]}.kairkit"
+            self._events = patiently(EventsWriter, str(folder / "events"), ending)
             if step:  # a TensorBoard that is already running has read the dropped steps
                 self._events.write_event(Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))
         self._flushed = time.monotonic()
@@ -60,32 +68,48 @@ class Records:
         self._event(step, summary.image(f"test/{name}", picture, dataformats="HWC"))
 
     def flush(self) -> None:
+        with self._plotting():
+            if self._events:
+                self._events.flush()
         with self._writing():
-            self._events.flush()
             os.fsync(self._lines.fileno())
         self._flushed = time.monotonic()
 
     def close(self) -> None:
-        for file in (self._lines, self._events):
+        for file in filter(None, (self._lines, self._events)):
             with suppress(OSError):  # whatever could not be written has been reported
                 file.close()
 
     def _event(self, step: int, content: Any) -> None:
+        with self._plotting():
+            if self._events:
+                self._events.write_event(Event(wall_time=time.time(), step=step, summary=content))
+
+    @contextmanager
+    def _plotting(self) -> Iterator[None]:
+        """An event may be half written when it is refused, so none can follow it in that file."""
         with self._writing():
-            self._events.write_event(Event(wall_time=time.time(), step=step, summary=content))
+            try:
+                yield
+            except PermissionError as error:
+                logger.warning(f"TensorBoard gets no more figures of this start: {error}. {METRICS} has them all.")
+                events, self._events = self._events, None
+                with suppress(OSError):
+                    if events:
+                        events.close()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise RunError(f"Cannot write the figures in {self.folder}: {error.strerror}.") from error
+            raise RunError(f"Cannot write the figures in {error.filename or self.folder}: {error.strerror}.") from error
 
 
 def last_scores(folder: Path) -> dict[str, float]:
     """The figures of a run's last validation."""
     scores: dict[str, float] = {}
-    with open(folder / METRICS, "rb") as file:
+    with open_to_read(folder / METRICS) as file:
         for line in file:
             with suppress(ValueError, KeyError, TypeError):  # a line that is not ours
                 if b'"test"' in line and (record := json.loads(line))["phase"] == "test":
