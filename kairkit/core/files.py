@@ -34,21 +34,24 @@ def patiently(action: Callable[..., T], path: StrPath, *args: Any, **kwargs: Any
     A lasting refusal stays cheap. A file that was waited for in vain gets a single try until it has worked again, and
     so do all of its kind once there are several, as in a dataset that belongs to someone else.
     """
-    name = os.fspath(path)
-    kind = (action, name.rpartition(".")[2])
-    refused = _refused.get(kind, set())
-    pauses = iter(_PAUSES if name not in refused and len(refused) < _MOST_WAITS_IN_VAIN else ())
+    pauses = iter(_PAUSES)
     while True:
         try:
             result = action(path, *args, **kwargs)
         except PermissionError:
-            if (pause := next(pauses, None)) is None:
-                _refused.setdefault(kind, set()).add(name)
+            name, refused = os.fspath(path), _refused.setdefault(_kind(action, path), set())
+            if name in refused or len(refused) >= _MOST_WAITS_IN_VAIN or (pause := next(pauses, None)) is None:
+                refused.add(name)
                 raise
             time.sleep(pause)
         else:
-            refused.discard(name)
+            if _refused:  # this runs for every training sample
+                _refused.get(_kind(action, path), set()).discard(os.fspath(path))
             return result
+
+
+def _kind(action: object, path: StrPath) -> tuple[object, str]:
+    return action, os.path.splitext(path)[1]
 
 
 @contextmanager

@@ -186,6 +186,21 @@ def test_a_lasting_refusal_is_waited_for_only_a_few_times(project, monkeypatch):
     assert len(pauses) == 3 * len(files._PAUSES)
 
 
+def test_a_file_that_was_refused_for_long_is_waited_for_again_once_it_has_worked():
+    answers = iter([False] * 4 + [True, False, True])
+
+    def use(_):
+        if not next(answers):
+            raise PermissionError
+
+    for _ in range(2):  # three tries, then one
+        with pytest.raises(PermissionError):
+            files.patiently(use, "run.json")
+    for _ in range(2):
+        files.patiently(use, "run.json")
+    assert next(answers, None) is None
+
+
 def test_a_refused_write_to_an_open_file_loses_and_repeats_nothing(tmp_path):
     class Locked(io.FileIO):
         refuses = False
