@@ -50,7 +50,7 @@ def _code_in(holder: Any, objects: Objects, depth: int) -> Iterator[tuple[str, A
     for name, value in list(vars(holder).items()):
         if name.startswith("__"):
             continue
-        if isinstance(value, type):
+        if issubclass(type(value), type):  # in Python 3.10, `isinstance` takes `list[int]` for a class
             if objects.is_open(value) or issubclass(value, tuple | enum.Enum):
                 yield name, value
             home = value.__module__

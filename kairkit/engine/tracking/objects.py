@@ -66,7 +66,7 @@ class Objects:
         return not (_is_array(value) or self.is_open(type(value)) or _has_state_dict(value))
 
     def is_foreign_code(self, value: Any) -> bool:
-        if isinstance(value, type | types.FunctionType):
+        if issubclass(type(value), type | types.FunctionType):
             return not self.is_own(_home_of(value))
         return isinstance(value, _CODE)
 
