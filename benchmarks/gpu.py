@@ -5,6 +5,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -112,12 +113,15 @@ def main() -> None:
                 variants["`fast`, CUDA graphs"] = {**FAST, "train.compile": "reduce-overhead"}
             recipe = recipe.but({"datasets.test": None})
             contenders = {key: partial(ours, recipe.but(changes), steps) for key, changes in variants.items()}
-            figures = race({"Baseline": partial(theirs, recipe, steps), **contenders}, arguments.rounds, threads, 0)
-            slow = figures.pop("Baseline")
-            row(name, "Baseline", spread(1 / seconds for seconds in slow), "", "", "")
+            if name != "SwinIR" or find_spec("spandrel"):  # which has its authors' code
+                contenders["Baseline"] = partial(theirs, recipe, steps)
+            figures = race(contenders, arguments.rounds, threads, 0)
+            slow = figures.pop("Baseline", None)
+            row(name, "Baseline", spread(1 / seconds for seconds in slow) if slow else "needs spandrel", "", "", "")
             for key, found in figures.items():
                 times, busy = [seconds for seconds, _ in found], (100 * work / seconds for seconds, work in found)
-                row(name, key, spread(1 / t for t in times), ratio(slow, times), spread(busy, "%"), scores.get(key, ""))
+                gain = ratio(slow, times) if slow else ""
+                row(name, key, spread(1 / t for t in times), gain, spread(busy, "%"), scores.get(key, ""))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""Photos for the benchmarks: mosaics of the real photos that scikit-image ships."""
+"""Photos for the benchmarks: mosaics of the real photos that scikit-image ships, or else of synthetic textures."""
 
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
@@ -13,7 +14,7 @@ _CELL = 300
 def sample_photos(folder: Path, count: int, size: tuple[int, int] = (1356, 2040)) -> Path:
     """Write `count` PNG files of height and width `size`, each tiled with random crops at their own resolution."""
     folder.mkdir(parents=True, exist_ok=True)
-    sources = [cv2.imread(str(files("skimage") / "data" / name)) for name in _SOURCES]
+    sources = _sources()
     for index in range(count):
         rng = np.random.default_rng(index)
 
@@ -25,3 +26,14 @@ def sample_photos(folder: Path, count: int, size: tuple[int, int] = (1356, 2040)
         rows = [np.hstack([cell() for _ in range(0, size[1], _CELL)]) for _ in range(0, size[0], _CELL)]
         cv2.imwrite(str(folder / f"{index:04}.png"), np.vstack(rows)[: size[0], : size[1]])
     return folder
+
+
+def _sources() -> list[np.ndarray]:
+    if find_spec("skimage"):
+        return [cv2.imread(str(files("skimage") / "data" / name)) for name in _SOURCES]
+    rng, size = np.random.default_rng(0), (2 * _CELL, 2 * _CELL)
+
+    def layer(cells: int) -> np.ndarray:  # finer detail is fainter, as in photos
+        return cv2.resize(rng.normal(0, 60 / cells**0.5, (cells, cells, 3)), size, interpolation=cv2.INTER_CUBIC)
+
+    return [(128 + sum(layer(2**n) for n in range(2, 10))).clip(0, 255).astype(np.uint8) for _ in _SOURCES]

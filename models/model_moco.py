@@ -99,7 +99,8 @@ class ModelMoCo(ModelContrastive):
         order = torch.randperm(len(images), device=images.device)
         ranks.copy_from_main([order])
         share = images[order.chunk(world_size)[rank]]
-        parts = min(-(-self.options.key_batches // world_size), max(len(share) // 2, 1))  # BatchNorm needs two images
+        gpus = len(self.stepper.devices)  # DataParallel cuts each part again, and BatchNorm needs two images
+        parts = min(-(-self.options.key_batches // (world_size * gpus)), max(len(share) // (2 * gpus), 1))
         shuffled = gather(torch.cat([self.netK(part) for part in share.tensor_split(parts)]))
         return F.normalize(shuffled[order.argsort()], dim=1)
 

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,13 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 pytest.register_assert_rewrite("tests.support.harness")
+
+_STARTED = time.monotonic()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--skip-after", type=float, default=float("inf"), metavar="SECONDS", help="begin no test later")
+    parser.addoption("--rehearse", action="store_true", help="run the tests marked gpu on a pretend one")
 
 
 @pytest.fixture(scope="session")
@@ -35,10 +43,12 @@ def seeded():
 
 
 def pytest_runtest_setup(item):
+    if time.monotonic() - _STARTED > item.config.getoption("--skip-after"):
+        pytest.skip("the time was up")
     if item.get_closest_marker("download") and os.environ.get("KAIRKIT_DOWNLOADS") != "1":
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
         stop("downloads a model: set KAIRKIT_DOWNLOADS=1")
-    if item.get_closest_marker("gpu"):
+    if item.get_closest_marker("gpu") and not item.config.getoption("--rehearse"):
         import torch
 
         if not torch.cuda.is_available():

@@ -14,9 +14,9 @@ from kairkit.media.imageio import read_image, read_picture, write_image
 from kairkit.media.video import read_frames
 from models.select_model import MODELS
 from tests.models import test_clips, test_grounding
-from tests.run.test_resume import SETUPS
 from tests.support.contrastive_parts import class_project
 from tests.support.harness import ROOT, Project, draw_photos
+from tests.support.setups import SETUPS
 
 ENLARGING = {"scale": 2, "netG": {"net_type": "imdn", "nc": 8, "nb": 1}}
 ENLARGING |= {f"datasets.{name}.dataset_type": "sr" for name in ("train", "test")}

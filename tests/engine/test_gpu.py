@@ -1,17 +1,23 @@
-"""What only a GPU can show. `make gpu-check` runs these, without network and without reference data."""
+"""What only a GPU can show. `make gpu-check` runs these, with no package but the core's and pytest."""
 
 import copy
 import warnings
 
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from kairkit.core import settings
+from kairkit.core.backends import backend_of
 from kairkit.engine.transfers import copied_ahead
 from kairkit.engine.wrapper import Wrapper, to_channels_last
 from kairkit.media.imageio import read_image
-from tests.run.test_resume import BATCHNORM, SETUPS
-from tests.run.test_training import BATCH, tiny_model
+from models.select_model import MODELS
 from tests.support.device_cases import LOSSES, NETWORKS, moved, total
+from tests.support.pretend_gpu import pretend_gpu
+from tests.support.setups import BATCH, BATCHNORM, SETUPS, tiny_model
+from tests.support.tasks import tiny_task
+from tests.support.tiny_networks import tiny_network
 
 pytestmark = pytest.mark.gpu
 
@@ -21,25 +27,81 @@ FAST = {**ON_GPU, "train.fast": True}
 
 
 @pytest.fixture(autouse=True)
-def plain_float32():
-    """Without TF32, and each test without the global settings that a run before it chose."""
+def gpu(request):
+    """Each test begins with torch's own settings, whatever a run before it chose."""
     torch.manual_seed(0)
-    with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+    with pretend_gpu(count=2) if request.config.getoption("--rehearse") else settings.kept(settings.ARITHMETIC):
         yield
-    torch.set_float32_matmul_precision("highest")
     torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def real(request):
+    if request.config.getoption("--rehearse"):
+        pytest.skip("needs a real GPU")
+
+
+@pytest.fixture
+def two(gpu):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+
+
+@pytest.mark.parametrize("name", MODELS.entries)
+def test_a_task_trains_fast_and_scores_as_on_the_cpu(tmp_path, name):
+    project, changes, own_files = tiny_task(name, tmp_path)
+    project.train({**changes, **FAST, "train.total_iter": 2}).ok()
+    assert "Resuming from step 2" in project.train(changes | FAST).ok().text
+    project.test(changes | FAST, *own_files).ok()
+    assert project.scores(changes | FAST)["mean"] == pytest.approx(project.scores(changes)["mean"], abs=1e-2)
+
+
+def test_scoring_is_in_true_float32():
+    """TF32 keeps 10 bits, and would be off by about 1e-3."""
+    task = tiny_model({"fast": True}, **ON_GPU)
+    x, weight = torch.randn(8, 64, 32, 32), torch.randn(64, 64, 3, 3) / 24
+    with task.evaluating():
+        found = torch.conv2d(x.to(GPU), weight.to(GPU)).cpu()
+    assert (found - torch.conv2d(x.double(), weight.double())).abs().max() < 1e-4
 
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_networks_agree_with_the_cpu(name):
     network, inputs = NETWORKS[name]()
-    found = copy.deepcopy(network).eval().to(GPU)(*moved(inputs, GPU))
+    with backend_of(GPU).scoring():
+        found = copy.deepcopy(network).eval().to(GPU)(*moved(inputs, GPU))
     torch.testing.assert_close(moved(found, "cpu"), network.eval()(*inputs), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("width", [30, 10])
+def test_swinir_attends_with_the_fused_kernel_at_any_size(real, width):
+    network = tiny_network("swinir", embed_dim=6 * width, num_heads=[6], window_size=8, img_size=16)
+    wrapped = Wrapper(network, [GPU], torch.float16, compile=False)
+    with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+        total(wrapped(torch.rand(2, 3, 16, 16))).backward()
+        with torch.no_grad():  # more windows than one call takes
+            assert wrapped.eval()(torch.rand(1, 3, 1024, 1024)).isfinite().all()
+
+
+def test_data_parallel_trains_as_one_gpu_does(project, two):
+    project.train({**ON_GPU, "task": "whole"}).ok()
+    project.train({"gpu_ids": [0, 1], "train.precision": "bf16"}).ok()
+    one, both = (project.metrics("test", task)[-1]["psnr"] for task in ("whole", "run"))
+    assert both == pytest.approx(one, abs=0.05)
+
+
+def test_two_ranks_with_sync_batchnorm_train_as_one_gpu_does(project, real, two):
+    project.train({**BATCHNORM, **ON_GPU, "task": "whole"}).ok()
+    project.start({**BATCHNORM, "gpu_ids": [0, 1], "dist": True, "sync_batchnorm": True}).finish().ok()
+    one, both = (project.metrics("train", task)[-1]["G_loss"] for task in ("whole", "run"))
+    assert both == pytest.approx(one, rel=1e-2)
 
 
 @pytest.mark.parametrize("precision", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_networks_train_in_half_precision(name, precision):
+def test_networks_train_in_half_precision(request, name, precision):
+    if "vgg" in name:  # a CPU would take minutes
+        request.getfixturevalue("real")
     network, inputs = NETWORKS[name]()
     to_channels_last(network)
     total(Wrapper(network, [GPU], precision, compile=False)(*moved(inputs, GPU))).backward()
@@ -62,23 +124,12 @@ def test_a_deterministic_run_resumes_exactly(project, setup):
     project.assert_same_run(8)
 
 
-@pytest.mark.parametrize("setup", ["gan", "gan_fp16_accumulation", "plain2", "plain4", "kair_style"])
-def test_each_task_trains_fast_and_goes_on_without_a_gpu(project, setup):
+@pytest.mark.parametrize("setup", ["gan_fp16_accumulation", "kair_style"])
+def test_a_fast_run_with_workers_goes_on_without_a_gpu(project, setup):
     changes = {**SETUPS[setup], "datasets.train.dataloader_num_workers": 2}
     project.train({**changes, **FAST, "train.total_iter": 5}).ok()
     assert "Resuming from step 5" in project.train(changes).ok().text
     assert all(tensor.isfinite().all() for tensor in project.load("8_G.pth").values())
-
-
-@pytest.mark.parametrize(
-    "changes", [{}, {"train.precision": "fp16"}, {"train.compile": True}, {"train.compile": "reduce-overhead"}]
-)
-def test_fast_scores_as_float32_does(project, changes):
-    length = {"train.total_iter": 100, "train.G_scheduler_type": "cosine", "train.checkpoint_save": 50}
-    project.train({**length, **ON_GPU, "task": "whole"}).ok()
-    project.train({**length, **FAST, **changes}).ok()
-    exact, fast = (project.metrics("test", task)[-1]["psnr"] for task in ("whole", "run"))
-    assert fast == pytest.approx(exact, abs=0.05)
 
 
 def test_photos_are_restored_as_on_the_cpu(project):
@@ -89,7 +140,7 @@ def test_photos_are_restored_as_on_the_cpu(project):
     assert abs(on_cpu - on_gpu).max() <= 1
 
 
-def test_a_step_waits_for_the_gpu_once():
+def test_a_step_waits_for_the_gpu_once(real):
     task = tiny_model({"fast": True, "precision": "bf16", "E_decay": 0.9, "G_optimizer_clipgrad": 1}, **ON_GPU)
     batch = moved(BATCH, GPU)
     task.train_step(batch, 1)
@@ -103,7 +154,7 @@ def test_a_step_waits_for_the_gpu_once():
     assert sum("called a synchronizing" in str(warning.message) for warning in caught) == 1
 
 
-def test_batches_copied_ahead_arrive_whole_while_the_gpu_is_busy():
+def test_batches_copied_ahead_arrive_whole_while_the_gpu_is_busy(real):
     batches = ({"L": torch.full((8, 3, 512, 512), n).pin_memory(), "label": torch.tensor([n])} for n in range(20))
     work, ranges = torch.rand(4096, 4096, device=GPU), []
     for batch in copied_ahead(batches, GPU):
@@ -112,3 +163,17 @@ def test_batches_copied_ahead_arrive_whole_while_the_gpu_is_busy():
         work @ work
         ranges.append(torch.stack([*early, *batch["L"].aminmax()]))  # too late if the memory is given away
     assert torch.stack(ranges).tolist() == [[n] * 4 for n in range(20)]
+
+
+# Last, as compiling takes the longest.
+@pytest.mark.parametrize(
+    "changes", [{}, {"train.precision": "fp16"}, {"train.compile": True}, {"train.compile": "reduce-overhead"}]
+)
+def test_fast_scores_as_float32_does(request, project, changes):
+    if "train.compile" in changes:
+        request.getfixturevalue("real")
+    length = {"train.total_iter": 100, "train.G_scheduler_type": "cosine", "train.checkpoint_save": 50}
+    project.train({**length, **ON_GPU, "task": "whole"}).ok()
+    project.train({**length, **FAST, **changes}).ok()
+    exact, fast = (project.metrics("test", task)[-1]["psnr"] for task in ("whole", "run"))
+    assert fast == pytest.approx(exact, abs=0.05)

@@ -1,22 +1,18 @@
-"""All of the GPU path that a CPU can show. test_networks.py has bf16 and compilation for the restoration networks."""
-
-import subprocess
-import sys
+"""Half precision, layouts and compilation on a CPU. test_networks.py has more for the restoration networks."""
 
 import pytest
 import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
 from kairkit.engine.transfers import copied_ahead, read_numbers
 from kairkit.engine.wrapper import Wrapper, to_channels_last
 from kairkit.optim.ema import update_average
 from models.loss_perceptual import PerceptualLoss
-from tests.run.test_resume import BATCHNORM, GAN
-from tests.run.test_training import BATCH, tiny_model
-from tests.support.device_cases import CALIBRATING, LOSSES, NETWORKS, OTHERS, PACKED, moved, total
-from tests.support.harness import ROOT, USER, assert_identical
+from tests.support.device_cases import CALIBRATING, NETWORKS, OTHERS, PACKED, total
+from tests.support.harness import USER, assert_identical
+from tests.support.pretend_gpu import pretend_gpu
 from tests.support.recipes import write_formula_vgg
+from tests.support.setups import BATCHNORM, GAN, tiny_model
 from tests.support.tiny_networks import inputs_for, tiny_network
 
 CPU = torch.device("cpu")
@@ -34,22 +30,10 @@ def test_trains_in_half_precision(name, precision):
     assert all(gradient.isfinite().all() for gradient in gradients) and any(map(torch.any, gradients))
 
 
-@pytest.mark.parametrize("name", OTHERS)
-def test_networks_make_no_tensor_on_another_device(name):
-    network, inputs = OTHERS[name]()
-    inputs = [*moved(inputs[:-1], "meta"), inputs[-1]] if name in PACKED else moved(inputs, "meta")
-    assert total(network.to("meta").train(name not in CALIBRATING)(*inputs)).is_meta
-
-
-@pytest.mark.parametrize("name", LOSSES)
-def test_losses_make_no_tensor_on_another_device(name):
-    x = torch.rand(2, 3, 4, 4, device="meta", requires_grad=True)
-    assert torch.autograd.grad(LOSSES[name](x), x)[0].is_meta
-
-
 def test_the_perceptual_loss_makes_no_tensor_on_another_device(tmp_path):
     loss = PerceptualLoss([2, 7], 1.0, use_range_norm=True, vgg_path=write_formula_vgg(tmp_path / "vgg.pth"))
-    assert loss.to("meta")(*torch.rand(2, 1, 3, 8, 8, device="meta")).is_meta
+    with pretend_gpu("mps"):
+        assert loss.to("mps")(*torch.rand(2, 1, 3, 8, 8, device="mps")).is_mps
 
 
 @pytest.mark.parametrize("name", [*(name for name in OTHERS if name not in PACKED + CALIBRATING), "swinir"])
@@ -88,29 +72,6 @@ def test_a_run_compiles_once_and_gives_the_same_weights(project, monkeypatch, mo
 )
 def test_cuda_graphs_are_refused_by_name(project, changes, cause):
     project.train({**changes, "train.compile": "reduce-overhead"}, "--check").refused("train.compile", cause)
-
-
-class Reads(TorchFunctionMode):
-    """Notes the calls that would wait for a GPU."""
-
-    def __init__(self):
-        super().__init__()
-        self.names = []
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        if function.__name__ in ("item", "tolist", "cpu", "numpy", "__float__", "__int__", "__bool__"):
-            self.names.append(function.__name__)
-        return function(*args, **kwargs or {})
-
-
-@pytest.mark.parametrize("model", ["plain", "gan"])
-def test_a_step_reads_from_the_device_once(model):
-    train = {"fast": True, "E_decay": 0.9, "G_optimizer_clipgrad": 1, "gan_type": "ragan", "D_lossfn_weight": 0.1}
-    task = tiny_model(train, model=model, netD={"in_nc": 1, "base_nc": 4, "n_layers": 1})
-    with Reads() as reads:
-        task.train_step(BATCH, 1)
-    assert reads.names == ["tolist"]
-    assert {type(value) for value in task.current_log().values()} == {float}
 
 
 def test_numbers_are_read_exactly_whatever_their_types():
@@ -166,10 +127,3 @@ def test_fast_leaves_a_wide_network_in_the_layout_that_avx2_prefers(monkeypatch,
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
     weight = tiny_model({"fast": True}, netG={"nc": width}).netG.module.model[-1].weight
     assert weight.is_contiguous(memory_format=torch.channels_last) == moves
-
-
-def test_the_gpu_benchmark_can_be_rehearsed():
-    command = [ROOT / "benchmarks" / "gpu.py", "--rehearse", "--only", "DnCNN", "--compile", "--rounds", "1"]
-    done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert [line.split(" | ")[1] for line in done.stdout.splitlines()[-3:]] == ["Baseline", "float32", "`fast`"]

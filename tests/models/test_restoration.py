@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from kairkit.media.imageio import read_image, write_image
-from tests.run.test_resume import GAN, SETUPS
 from tests.support.harness import assert_identical, draw_photos
+from tests.support.setups import GAN, SETUPS
 from tests.support.tiny_networks import tiny_network, tiny_section
 
 

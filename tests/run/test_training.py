@@ -19,21 +19,8 @@ import main_test
 from kairkit.media.imageio import read_image
 from models.model_base import ModelBase
 from models.select_model import define_Model
-from tests.run.test_resume import GAN, SETUPS
 from tests.support.harness import ROOT, USER, assert_identical
-from utils.utils_option import dict_to_nonedict
-
-BATCH = {"L": torch.rand(4, 1, 12, 12), "H": torch.rand(4, 1, 12, 12)}
-
-
-def tiny_model(train=None, **options):
-    torch.manual_seed(0)
-    netG = {"net_type": "dncnn", "nc": 4, "nb": 3, "act_mode": "BR", **options.pop("netG", {})}
-    model = define_Model(
-        dict_to_nonedict({"model": "plain", "is_train": True, "netG": netG, "train": train, **options})
-    )
-    model.init_train()
-    return model
+from tests.support.setups import BATCH, GAN, SETUPS, tiny_model
 
 
 def test_what_a_run_leaves(project):

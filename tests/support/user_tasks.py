@@ -93,7 +93,7 @@ class Stateful(ModelPlain):
         super().init_train()
         self.recent, self.calls, self.pool = deque(maxlen=3), 0, Pool()
         self.own_generator, self.table = np.random.default_rng(5), np.zeros(2)
-        self.normaliser = nn.BatchNorm2d(1, affine=False)
+        self.normaliser = nn.BatchNorm2d(1, affine=False).to(self.device)
 
     def compute_losses(self):
         self.calls += 1

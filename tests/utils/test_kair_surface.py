@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 from data.select_dataset import define_Dataset
 from models.network_dncnn import DnCNN
 from models.select_model import define_Model
-from tests.run.test_resume import SETUPS
+from tests.support.setups import SETUPS
 from utils import utils_dist, utils_logger, utils_model
 from utils import utils_image as util
 from utils import utils_option as option
