@@ -14,6 +14,7 @@ import time
 from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryFile
 from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -50,11 +51,11 @@ def start(results: Path, tests: Path, rehearse: bool) -> str | None:
 def finish(results: Path, tests: Path, seconds: float, flags: list[str]) -> str | None:
     """`seconds` are counted from `start`. The benchmark gets what the tests have left of them."""
     started = results.stat().st_mtime
-    with results.open("a", encoding="utf-8", buffering=1) as file:
+    with results.open("a", encoding="utf-8", buffering=1) as file, TemporaryFile() as errors:
         summary, tests_passed = _test_summary(tests)
         file.write(f"\n## Tests\n\n{summary}\n\n## Benchmark\n")
         command = [sys.executable, ROOT / "benchmarks" / "gpu.py", *flags]
-        benchmark = subprocess.Popen(command, stdout=file, stderr=subprocess.STDOUT, start_new_session=True)
+        benchmark = subprocess.Popen(command, stdout=file, stderr=errors, start_new_session=True)
         try:
             status = benchmark.wait(started + seconds - time.time())
         except subprocess.TimeoutExpired:
@@ -63,6 +64,9 @@ def finish(results: Path, tests: Path, seconds: float, flags: list[str]) -> str 
         finally:
             if benchmark.poll() is None:  # with its contenders and their workers
                 os.killpg(benchmark.pid, signal.SIGKILL) if os.name == "posix" else benchmark.kill()
+        if status:
+            errors.seek(0)
+            file.write(f"\n````\n{errors.read().decode(errors='replace')}````\n")
         file.write(f"\nThe check took {time.time() - started:.0f} s.\n")
     tests.unlink(missing_ok=True)
     print(f"{results.read_text(encoding='utf-8')}\nThis is in {results}.")
