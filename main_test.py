@@ -129,7 +129,10 @@ def start(args: argparse.Namespace) -> int:
     if args.input is None:
         return score(opt, args.output, args.json)
 
-    if failed := load_for_input(opt).predict(Request(args.input, args.output, args.query)):
+    task = load_for_input(opt)
+    with task.stepper.backend.scoring():
+        failed = task.predict(Request(args.input, args.output, args.query))
+    if failed:
         raise InputError(f"{failed} of the files in {args.input} failed, as told above. Any others are done.")
     return 0
 

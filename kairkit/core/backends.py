@@ -1,6 +1,7 @@
 """All that differs between a CPU, an NVIDIA GPU and Apple's GPU."""
 
 import os
+import platform
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
@@ -103,7 +104,7 @@ class Mps(Backend):
         return torch.mps.recommended_max_memory()
 
     def arithmetic(self, device: torch.device) -> tuple[object, ...]:
-        return "mps", os.uname().release
+        return "mps", platform.platform()
 
 
 BACKENDS = {"cpu": Backend(), "cuda": Cuda(), "mps": Mps()}

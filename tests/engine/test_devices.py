@@ -20,6 +20,15 @@ from tests.support.tasks import tiny_task
 from tests.support.tiny_networks import inputs_for, tiny_network
 
 GPUS = [torch.device("cuda", index) for index in range(3)]
+OWN_PREDICT = """
+import torch
+from models.model_plain import ModelPlain
+
+class Own(ModelPlain):
+    def predict(self, request):
+        self.netG(torch.rand(1, 1, 8, 8))
+        return 0
+"""
 cudnn = torch.backends.cudnn
 
 
@@ -117,6 +126,14 @@ def test_only_training_uses_tf32_and_autotuning(tmp_path, name, fast):
         project.test(changes, *own_files).ok()
     trained = {(True, True, fast)} if name == "plain" else set()  # the clips' backbone is frozen
     assert {(c.trains, c.tf32, c.tuned) for c in gpu.convolutions} == {(False, False, False), *trained}
+
+
+def test_a_predict_of_the_users_own_gets_no_tf32_either(project):
+    project.write("own.py", OWN_PREDICT)
+    project.train(changes := {"model": "own.py:Own"}).ok()
+    with pretend_gpu() as gpu:
+        project.test(changes | {"gpu_ids": [0]}, "--input", "test").ok()
+    assert {convolution.tf32 for convolution in gpu.convolutions} == {False}
 
 
 def switches():

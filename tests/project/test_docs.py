@@ -93,6 +93,13 @@ def run_examples(page, folder, monkeypatch):
     assert cells["result"].step == 2
 
 
+def test_the_readmes_commands_without_make_are_those_of_the_makefile():
+    (block,) = re.findall(r"^```bat\n(.*?)^```", PAGES[0].read_text(encoding="utf-8"), re.M | re.S)
+    makefile = (ROOT / "Makefile").read_text().replace(" --quiet", "").replace("$*", "dev")
+    arguments = [line.partition("python ")[2] for line in block.splitlines()]
+    assert len(arguments) == 4 and all(words and f" {words}" in makefile for words in arguments)
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
