@@ -25,8 +25,7 @@ class StopRequest:
         self._owed = _OWED.get()
 
     def __enter__(self) -> "StopRequest":
-        is_main_thread = threading.current_thread() is threading.main_thread()
-        ours = [number for number in STOP_SIGNALS if is_main_thread and _is_ours_to_handle(number)]
+        ours = filter(_is_ours_to_handle, STOP_SIGNALS)
         self._before = {number: signal.signal(number, self._handle) for number in ours}
         return self
 
@@ -52,7 +51,21 @@ class StopRequest:
 def _is_ours_to_handle(number: signal.Signals) -> bool:
     """A handler that Python did not set could not be put back, and under `nohup` a run is meant to go on."""
     handler = signal.getsignal(number)
-    return handler is not None and not (number.name == "SIGHUP" and handler == signal.SIG_IGN)
+    under_nohup = number.name == "SIGHUP" and handler == signal.SIG_IGN
+    return threading.current_thread() is threading.main_thread() and handler is not None and not under_nohup
+
+
+@contextmanager
+def ended_by_ctrl_c() -> Iterator[None]:
+    """For a long wait in native code, where Python's handler cannot run. Someone else's process is never ended."""
+    if _OWED.get() is not None or not _is_ours_to_handle(signal.SIGINT):
+        yield
+        return
+    before = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 @contextmanager

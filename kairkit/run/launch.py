@@ -18,7 +18,7 @@ from kairkit.config.user_code import code_in_memory, require_importable
 from kairkit.core.devices import device_of_rank, usable_cores, usable_gpus
 from kairkit.core.errors import InputError, RunError
 from kairkit.core.ranks import init_dist
-from kairkit.core.signals import StopRequest, exit_with_parent
+from kairkit.core.signals import StopRequest, ended_by_ctrl_c, exit_with_parent
 from kairkit.core.slurm import export_slurm_variables, tasks_of_job, tasks_of_step
 
 _GRACE_SECONDS = 5.0
@@ -67,7 +67,8 @@ def work_as_rank(launcher: str, opt: Mapping[str, Any], work: Callable[[], int])
     device = device_of_rank(opt["gpu_ids"], opt.get("device"))
     # An optimiser imports this anyway. After `init_dist`, its default arguments would keep the group alive for good.
     importlib.import_module("torch._dynamo")
-    init_dist("pytorch", "nccl" if device.type == "cuda" else "gloo", device=device)
+    with ended_by_ctrl_c():
+        init_dist("pytorch", "nccl" if device.type == "cuda" else "gloo", device=device)
     status = work()
     gc.collect()  # the task holds the group, whose threads abort the process if they still run at Python's exit
     dist.destroy_process_group()

@@ -114,6 +114,14 @@ def test_a_rank_that_stays_alone_says_what_to_check(project, monkeypatch, rank):
     project.train().refused(f"127.0.0.1:{variables['MASTER_PORT']}", "MASTER_ADDR", status=1)
 
 
+def test_ctrl_c_ends_the_wait_for_other_ranks(project):
+    port = free_port()
+    alone = project.start(env={"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)})
+    alone.wait_for(lambda: any(end.laddr.port == port for end in psutil.Process(alone.pid).net_connections("tcp")))
+    os.kill(alone.pid, signal.SIGINT)
+    assert alone.finish().status == -signal.SIGINT
+
+
 def test_a_taken_port_and_a_missing_variable_are_named(project):
     other_job = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
     variables = {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}
