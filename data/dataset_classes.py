@@ -11,6 +11,7 @@ import pydantic
 from torch import Tensor
 
 from kairkit.core.errors import InputError, did_you_mean, some
+from kairkit.core.files import patiently
 from kairkit.core.folders import is_litter, list_images
 from kairkit.media.preparation import (
     PreparationOptions,
@@ -68,7 +69,7 @@ def list_classes(
     found = {str(folder) for folder in folder_of.values()}
     if not classes:
         classes = sorted(found)
-        folders = (path for root in roots for path in Path(root).iterdir() if path.is_dir())
+        folders = (path for root in roots for path in map(Path, patiently(os.scandir, root)) if path.is_dir())
         if empty := sorted(str(path) for path in folders if path.name not in found and not is_litter(path.name)):
             logger.warning(f"These folders hold nothing to read, so they are no classes: {some(empty)}")
     if unknown := sorted(found - set(classes)):

@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 from kairkit.config.registry import Registry
 from kairkit.config.schema import Block, Options
 from kairkit.core.errors import InputError
-from kairkit.core.files import atomic_write, require_replaceable
+from kairkit.core.files import atomic_write, patiently, require_replaceable
 from kairkit.core.folders import suffix_of
 from kairkit.inference.answers import Label
 from kairkit.inference.request import Request
@@ -102,7 +102,7 @@ class ModelClips(ModelLabelling):
         with self.evaluating():
             failed = label_files(clips, read, classify, request, self.classes)
         if numbers_file and failed:
-            numbers_file.unlink(missing_ok=True)
+            patiently(Path.unlink, numbers_file, missing_ok=True)
             logger.error(f"There is no {numbers_file}, since its lines would not match the rows of {clip_list}.")
         elif numbers_file:
             with atomic_write(numbers_file) as file:

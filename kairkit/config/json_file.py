@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kairkit.core.errors import InputError
+from kairkit.core.files import open_to_read
 from kairkit.core.text import decode
 
 MAX_BYTES = 4 << 20
@@ -48,7 +49,7 @@ def read_json(path: Path) -> tuple[dict[str, Any], dict[tuple[str, ...], int]]:
 
 def _decode(path: Path) -> str:
     try:
-        with open(path, "rb") as file:
+        with open_to_read(path) as file:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: cannot read this option file: {error.strerror}.") from None

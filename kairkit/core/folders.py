@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from kairkit.core.errors import InputError, nearest, some, suggesting
-from kairkit.core.files import StrPath
+from kairkit.core.files import StrPath, patiently
 
 logger = logging.getLogger("train")
 
@@ -75,7 +75,7 @@ def _walk(root: str) -> Iterator[str]:
             continue
         seen.add(real)
         try:
-            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+            entries = sorted(patiently(os.scandir, folder), key=lambda entry: entry.name)
         except OSError as error:
             raise InputError(f"Cannot list the folder {folder}: {error.strerror}.") from error
         if folder != root and _RUN_FOLDER.issubset(entry.name for entry in entries):

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from kairkit.core.errors import InputError, import_extra, raise_if_out_of_memory
-from kairkit.core.files import StrPath, user_path
+from kairkit.core.files import StrPath, open_to_read, patiently, user_path
 from kairkit.core.names import ROOT
 
 SRMD_KERNEL_SIDE = 15
@@ -175,9 +175,9 @@ def _read_mat(path: StrPath, names: tuple[str, ...]) -> list[np.ndarray]:
     """The matrix, or the cells, of the first variable in `names` that the file has."""
     path = user_path(path)
     try:
-        with open(path, "rb") as file:
+        with open_to_read(path) as file:
             read = _read_hdf5 if file.read(10) == b"MATLAB 7.3" else _read_classic
-        matrices = [np.array(matrix, dtype=np.float64, order="C") for matrix in read(path, names)]
+        matrices = [np.array(matrix, dtype=np.float64, order="C") for matrix in patiently(read, path, names)]
     except InputError:
         raise
     except Exception as error:  # on damaged data the parsers raise errors of many types

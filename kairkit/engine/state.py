@@ -15,6 +15,7 @@ from torch.optim import Optimizer
 
 from kairkit.core import ranks
 from kairkit.core.errors import InputError, RunError, is_out_of_memory, some
+from kairkit.core.files import patiently
 from kairkit.engine import format_1
 from kairkit.engine.discovery import find, networks, optimizers
 from kairkit.engine.packing import pack, unpack
@@ -153,7 +154,7 @@ class TaskState:
                 raise RunError(f"net{label} has weights that are not finite at step {step:,}, so it is not saved.")
         self._files.clear()
         try:
-            task.save(step)
+            patiently(lambda _: task.save(step), task.save_dir)  # a task may open files itself
         except OSError as error:
             raise RunError(f"Cannot save step {step:,}: {error}. Earlier checkpoints are untouched.") from error
         files, parts = {}, {}

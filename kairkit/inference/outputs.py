@@ -10,7 +10,7 @@ from itertools import chain, count
 from pathlib import Path
 
 from kairkit.core.errors import InputError, is_out_of_memory
-from kairkit.core.files import atomic_write, file_name, is_replaceable, require_folder
+from kairkit.core.files import atomic_write, file_name, is_replaceable, make_folder, open_to_read, require_folder
 from kairkit.core.folders import IMAGE_SUFFIXES, list_images, suffix_of
 from kairkit.media.imageio import Picture, encode_image
 
@@ -48,7 +48,7 @@ def plan_results(source: Path, output: Path) -> dict[Path, Path]:
         if not paths:
             raise InputError(f"All the images in {source} are inside the output folder {output}. Name another.")
     try:
-        output.mkdir(parents=True, exist_ok=True)
+        make_folder(output)
     except OSError as error:
         raise InputError(f"Cannot make the output folder {output}: {error.strerror}.") from error
 
@@ -77,7 +77,7 @@ def _names(plain: Path, suffix: str) -> Iterator[Path]:
 
 def is_result(path: Path) -> bool:
     try:
-        with open(path, "rb") as file:
+        with open_to_read(path) as file:
             return _chunk(b"tEXt", _SOFTWARE) in file.read(2 * _PNG_HEADER_BYTES)
     except OSError:
         return False

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from kairkit.core.files import open_to_read
 from kairkit.core.folders import all_files
 
 _FILES_READ = 1000
@@ -58,7 +59,7 @@ def _excerpt(path: str) -> bytes:
     with suppress(OSError):
         if os.path.isdir(path):
             return os.fsencode("\0".join(map(os.path.basename, all_files(path))))
-        with open(path, "rb") as file:
+        with open_to_read(path) as file:
             size = file.seek(0, os.SEEK_END)
             file.seek(max(size - _BYTES_READ, 0) // 2)
             return b"%d:" % size + file.read(_BYTES_READ)

@@ -219,3 +219,22 @@ def test_a_refused_write_to_an_open_file_loses_and_repeats_nothing(tmp_path):
                 file.write(line)
                 file.flush()
     assert (tmp_path / "log").read_text() == "".join(lines)
+
+
+OWN_SAVE = """
+import os
+from models.model_plain import ModelPlain
+
+class Own(ModelPlain):
+    def save(self, step):
+        super().save(step)
+        if not os.path.exists("refused"):
+            open("refused", "x").close()
+            raise PermissionError(13, "Permission denied")
+"""
+
+
+def test_a_tasks_own_save_is_tried_again(project):
+    project.write("own.py", OWN_SAVE)
+    project.train({"model": "own.py:Own"}).ok()
+    assert (project.folder / "refused").exists() and project.saved_steps() == [2, 4, 6, 8]

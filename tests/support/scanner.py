@@ -11,7 +11,6 @@ from tests.support.harness import ROOT
 
 EVENTS = ("open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.listdir", "os.scandir", "os.utime", "os.stat")
 _PRODUCT = tuple(str(ROOT / name) for name in ("kairkit", "models", "data", "utils", "main_"))
-_IMPATIENT = ("json_file.py", "folders.py", "identity.py")
 
 
 def main(argv):
@@ -28,7 +27,7 @@ def main(argv):
         while frame := frame.f_back:
             if frame.f_code.co_filename.startswith(_PRODUCT):
                 calls.append((frame.f_code.co_filename, frame.f_lineno))
-        if not calls or calls[0][0].endswith(_IMPATIENT):
+        if not calls:
             return
         name = re.sub(r"[0-9a-f]{32}|tfevents.*", "", os.path.relpath(path, here))
         if (key := (event, name, *calls)) not in seen:
