@@ -13,7 +13,8 @@ def tasks_of_job() -> int:
 
 def tasks_of_step() -> int:
     """How many tasks srun has started with this command. 0 in a batch script or a shell of a larger job."""
-    tasks, per_node = int(os.environ.get("SLURM_STEP_NUM_TASKS") or 0), _tasks_per_node()
+    per_node = _tasks_per_node()
+    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS") or sum(per_node))
     # A batch script that was submitted from within a step has that step's variables, except for SLURM_GTIDS.
     inherited = bool(per_node) and _tasks_here() not in per_node
     if tasks and not inherited and not _typed_into_a_step():

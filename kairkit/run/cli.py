@@ -47,15 +47,18 @@ def exit_status(command: Callable[[], int]) -> int:
 def _status_of(command: Callable[[], int]) -> int:
     from kairkit.core.logs import log_to_terminal
 
-    rank = int(os.environ.get("RANK") or 0)
     try:
-        with claimed(), log_to_terminal(quiet=rank > 0), failures_explained():
+        with claimed(), log_to_terminal(quiet=_rank() > 0), failures_explained():
             return command()
     except KeyboardInterrupt:
         return 130
     except (InputError, RunError) as error:
         message, status = str(error), 2 if isinstance(error, InputError) else 1
-    if rank > 0:
+    if rank := _rank():  # a launch may have set it since, from SLURM's variables
         time.sleep(2)  # if rank 0 has the same fault, the launcher ends this process first and it is said once
     print(f"Error{f' on rank {rank}' if rank else ''}: {message}", file=sys.stderr)
     return status
+
+
+def _rank() -> int:
+    return int(os.environ.get("RANK") or 0)

@@ -24,9 +24,13 @@ _TOO_LARGE = (
     "The optimiser's step does not fit into a float. Lower its rate or its decay, such as train.G_optimizer_lr."
 )
 _NO_GRADIENT = 'Some parameters got no gradient. Freeze them, or set "find_unused_parameters": true.'
-_RANK_ENDED = "Another process of this run has ended. The same command resumes from the last checkpoint."
+_RANK_ENDED = (
+    "Another process of this run has ended, or does not answer. The same command resumes from the last checkpoint."
+)
 # gloo may also fail inside a backward pass, and names its own source file first.
-_GLOO_LOST_PEER = re.compile(r"\[[^\]]*gloo[/\\]transport[^\]]*\].*(Connection (closed|reset) by peer|Broken pipe)")
+_GLOO_LOST_PEER = re.compile(
+    r"\[[^\]]*gloo[/\\]transport[^\]]*\].*(Connection (closed|reset) by peer|Broken pipe|Timed out waiting)"
+)
 
 
 @contextmanager

@@ -14,10 +14,13 @@ from datetime import timedelta
 
 import psutil
 import pytest
+import torch
 import torch.distributed as dist
 
 from kairkit.core import ranks
 from kairkit.core.errors import InputError, RunError
+from kairkit.core.meeting import meet
+from kairkit.run.failures import failures_explained
 from tests.run.test_interruptions import ENDLESS, TROUBLED
 from tests.support.harness import PATIENCE, ROOT, assignments, free_port
 
@@ -100,18 +103,28 @@ def test_a_restarted_rank_waits_for_the_living_and_names_those_missing(project, 
 
 def test_the_limit_on_arriving_does_not_bind_the_training(agents_store):
     with ThreadPoolExecutor() as pool:
-        meetings = list(pool.map(lambda rank: ranks._meet(rank, 2, None), range(2)))
+        meetings = list(pool.map(lambda rank: meet(rank, 2, None), range(2)))
     assert [meeting["store"].timeout for meeting in meetings] == [dist.default_pg_timeout] * 2
 
 
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_rank_that_stays_alone_says_what_to_check(project, monkeypatch, rank):
-    monkeypatch.setattr(ranks, "_ARRIVAL_SECONDS", 1)
+    monkeypatch.setattr("kairkit.core.meeting._ARRIVAL_SECONDS", 1)
     monkeypatch.setattr(logging.getLogger("train"), "disabled", False)
     variables = {"RANK": rank, "WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     for name, value in variables.items():
         monkeypatch.setenv(name, str(value))
     project.train().refused(f"127.0.0.1:{variables['MASTER_PORT']}", "MASTER_ADDR", status=1)
+
+
+def test_a_rank_that_falls_silent_is_one_message():
+    store, limit = dist.HashStore(), timedelta(seconds=0.1)
+    with ThreadPoolExecutor() as pool:
+        groups = list(pool.map(lambda rank: dist.ProcessGroupGloo(store, rank, 2), range(2)))
+    options = dist.AllreduceOptions()
+    options.timeout = limit
+    with pytest.raises(RunError, match="does not answer"), failures_explained():
+        groups[0].allreduce([torch.ones(1)], options).wait()
 
 
 def test_ctrl_c_ends_the_wait_for_other_ranks(project):
@@ -154,15 +167,15 @@ def test_all_ranks_refuse_a_machine_whose_name_is_loopback(agents_store, monkeyp
             raise socket.gaierror
         return [(None, None, None, "", (machines[name], 0))]
 
-    def meet(rank):
+    def arrive(rank):
         here.name = list(machines)[rank % len(machines)]
-        return ranks._meet(rank, 2, None)
+        return meet(rank, 2, None)
 
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", interface)
     monkeypatch.setattr(socket, "gethostname", lambda: here.name)
     monkeypatch.setattr(socket, "getaddrinfo", resolve)
     with ThreadPoolExecutor() as pool:
-        for meeting in [pool.submit(meet, rank) for rank in range(2)]:
+        for meeting in [pool.submit(arrive, rank) for rank in range(2)]:
             refusal = pytest.raises(InputError, match=f"reach {hidden}, whose.*GLOO_SOCKET_IFNAME")
             with refusal if hidden else contextlib.nullcontext():
                 meeting.result()

@@ -12,8 +12,8 @@ import torch
 from kairkit.core import devices
 from kairkit.core.errors import InputError
 from tests.run.test_interruptions import ENDLESS, TROUBLED, WORKERS, assert_all_end, spoilt
-from tests.run.test_resume import BATCHNORM, GAN, SETUPS
 from tests.support.harness import PATIENCE, ROOT, USER, assert_identical, assignments, free_port
+from tests.support.setups import BATCHNORM, GAN, SETUPS
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 

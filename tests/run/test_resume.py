@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from kairkit.run.checkpoints import STATE_FORMAT, Checkpoints
 from tests.support.harness import ROOT, USER, assert_identical
-from tests.support.setups import BATCHNORM, GAN, SETUPS  # noqa: F401
+from tests.support.setups import BATCHNORM, SETUPS
 
 posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
