@@ -27,7 +27,7 @@ bench: .venv/.dev
 # benchmark from running, and fails the last step.
 GPU_RESULTS ?= results/gpu-check.md
 GPU_PYTHON ?= $(if $(wildcard $(BIN)),$(BIN)/python,$(PYTHON))
-gpu-check: FLAGS = $(if $(REHEARSE),--rehearse)
+gpu-check: FLAGS = $(if $(filter-out 0,$(REHEARSE)),--rehearse)
 gpu-check:
 	$(GPU_PYTHON) benchmarks/gpu_check.py start "$(GPU_RESULTS)" $(FLAGS)
 	-$(GPU_PYTHON) -m pytest tests/engine/test_gpu.py -q --tb=short --skip-after 240 --junitxml "$(GPU_RESULTS).xml" $(FLAGS)

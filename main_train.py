@@ -111,7 +111,9 @@ def check(opt: dict[str, Any]) -> int:
     from kairkit.run.validation import try_one_sample
 
     check_datasets(opt)
-    model, loader, test_loaders = build(opt, opt["train"]["manual_seed"] or 0, planned_processes(opt))
+    if (ranks := planned_processes(opt)) > 1:  # the step is that of one of them
+        opt["gpu_ids"] = (opt["gpu_ids"] or [])[:1]
+    model, loader, test_loaders = build(opt, opt["train"]["manual_seed"] or 0, ranks)
     model.init_train()
     model.reach_step(0)
     with loader.steps(1, 1) as batches:

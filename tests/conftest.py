@@ -1,6 +1,8 @@
+import _thread
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -17,6 +19,14 @@ _STARTED = time.monotonic()
 def pytest_addoption(parser):
     parser.addoption("--skip-after", type=float, default=float("inf"), metavar="SECONDS", help="begin no test later")
     parser.addoption("--rehearse", action="store_true", help="run the tests marked gpu on a pretend one")
+
+
+def pytest_configure(config):
+    """A test that is still running long after `--skip-after` is interrupted, and failing that pytest is ended."""
+    if (limit := config.getoption("--skip-after")) < float("inf"):
+        for timer in (threading.Timer(1.5 * limit, _thread.interrupt_main), threading.Timer(2 * limit, os._exit, [1])):
+            timer.daemon = True
+            timer.start()
 
 
 @pytest.fixture(scope="session")

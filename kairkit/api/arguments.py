@@ -69,6 +69,8 @@ def _plain(value: Any, where: tuple[str, ...]) -> Any:
     chooses = chooses_by_name(dotted.rpartition(".")[2])
     if chooses and (inspect.isclass(value) or inspect.isroutine(value)):
         return reference_to(value)
+    if (type(value).__module__, type(value).__name__) == ("torch", "device"):
+        return str(value)
     if hasattr(value, "tolist") and not callable(value):  # NumPy's and torch's numbers
         return _plain(value.tolist(), where)
     if isinstance(value, str | int | float | None):

@@ -63,11 +63,12 @@ def resolve(layers: Layers, opt_path: StrPath, is_train: bool, declare: Declare 
 
 def _read_device(opt: dict[str, Any], layers: Layers) -> None:
     """Other values only warn, since forks of KAIR have a key of this name too."""
-    if (kind := str(opt.get("device") or "").lower()) in ("cpu", "cuda", "mps"):
-        opt["device"] = kind
-    elif kind:
-        origin = layers.origin(("device",))
-        logger.warning(f'{origin}: device: "{opt["device"]}" is not mps, cpu or cuda, so gpu_ids decides.')
+    kind, origin = str(opt.get("device") or "").lower(), layers.origin(("device",))
+    if kind in ("cpu", "cpu:0", "mps", "mps:0"):
+        opt["device"] = kind[:3]
+    elif kind and (kind != "cuda" or not opt.get("gpu_ids", [0])):
+        gpus = opt.get("gpu_ids", [0])
+        logger.warning(f'{origin}: device: "{opt["device"]}" chooses no GPU. gpu_ids does, and is {json.dumps(gpus)}.')
 
 
 def _fill_defaults(opt: dict[str, Any], opt_path: str) -> None:

@@ -25,6 +25,9 @@ class Backend:
     most_heads: int | None = None
     """Of one call of fused attention."""
 
+    def name(self, device: torch.device) -> str:
+        return str(device)
+
     def prepare(self, device: torch.device, *, fast: bool, deterministic: bool) -> None:
         """Make the process's settings for a run."""
 
@@ -58,6 +61,9 @@ class Cuda(Backend):
     is_gpu = copies_ahead = True
     head_multiple = 8
     most_heads = 65_535  # they are an axis of the kernel's grid
+
+    def name(self, device: torch.device) -> str:
+        return f"{device} ({torch.cuda.get_device_name(device)})"
 
     def prepare(self, device: torch.device, *, fast: bool, deterministic: bool) -> None:
         torch.cuda.set_device(device)

@@ -50,10 +50,14 @@ def _why_no_gpu() -> str:
     return f"torch {torch.__version__} was built without CUDA and sees no GPU (pytorch.org has a build with it)"
 
 
-def device_of_rank(gpu_ids: Sequence[int] | None, kind: str | None = None) -> torch.device:
-    """The GPU of this process, by its rank on this machine."""
+def require_shareable(kind: str | None) -> None:
     if kind == "mps":
         raise InputError('device: "mps" is one GPU, for one process. Do without `nproc` or the launcher.')
+
+
+def device_of_rank(gpu_ids: Sequence[int] | None, kind: str | None = None) -> torch.device:
+    """The GPU of this process, by its rank on this machine."""
+    require_shareable(kind)
     gpus = usable_gpus(gpu_ids, kind)
     if not gpus:
         return torch.device("cpu")

@@ -24,7 +24,7 @@ from kairkit.engine.tracking.changes import Start
 from kairkit.engine.tracking.fingerprints import fingerprint
 from kairkit.engine.tracking.graph import Graph, spelled
 from kairkit.engine.tracking.rollback import Rollback
-from kairkit.engine.wrapper import bare
+from kairkit.engine.wrapper import Wrapper, bare
 from kairkit.optim.files import read_optimizer, set_optimizer_state
 from kairkit.optim.held import Gradients, optimizers_put_back, read_gradients, write_gradients
 from kairkit.weights.files import load_weights
@@ -207,6 +207,7 @@ class TaskState:
             own, spared = ranks.own_share(state["ranks"]), {id(s) for s in task.schedulers if keep_settings}
             with fitting("The task"):  # first, as it may have made a network or an optimiser in mid-run
                 missing = self._started().apply(own, task.device, spared)
+            self.move_copies()
             if missing:
                 logger.warning(f"The checkpoint's {some(missing)} cannot be put back, as the task has changed.")
             self._restore_parts(state, keep_settings)
@@ -216,6 +217,13 @@ class TaskState:
         if state["scaler"]:
             task.stepper.scaler.load_state_dict(state["scaler"])
         task.stepper.guard.skipped, task.stepper.guard.in_a_row = state["skipped"]
+
+    def move_copies(self) -> None:
+        """A copy of a wrapped network, such as a teacher, comes back from a file with the devices that it had then."""
+        self._modules = None
+        for layer in (layer for module in self.modules() for layer in module.modules()):
+            if isinstance(layer, Wrapper) and layer.devices != self.task.stepper.devices:
+                layer.move_to(self.task.stepper.devices)
 
     def other_constants(self, state: Mapping[str, Any]) -> list[str]:
         """The numbers that no checkpoint holds, as training leaves them alone, and that this start made otherwise."""

@@ -95,6 +95,9 @@ class Stepper:
         is_train, is_alone = bool(task.opt.get("is_train")), len(self.devices) == 1
         prepare_gpu(self.devices[0], fast=self.options.fast and is_train, deterministic=self.options.deterministic)
         self._uses_graphs = isinstance(self.options.compile, str) and is_alone
+        if self.backend.is_gpu:
+            trains = f", training in {self.precision}" if is_train else ""
+            logger.info(f"Using {', '.join(map(self.backend.name, self.devices))}{trains}.")
         if is_train and self._uses_graphs:
             self._require_one_pass()
         if is_train and not is_alone:

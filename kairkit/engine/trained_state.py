@@ -27,6 +27,7 @@ def take_up(task: Any, state: Mapping[str, Any] | None, folder: Path, source: ob
             if state.get("prepared"):
                 _prepare(task, state["prepared"])
             task.state.as_it_stands().apply(state["ranks"][0], task.device)
+        task.state.move_copies()
         held = {name: part for name, part in task.state.parts().items() if isinstance(part, nn.Module)}
     untrained = []
     for name, part in held.items():

@@ -42,22 +42,32 @@ class Wrapper(nn.DataParallel):
         compile: bool | str,
         **ddp_options: bool,
     ) -> None:
-        if len(devices) > 1:
-            super().__init__(module.to(devices[0]), devices)
-        else:
-            nn.Module.__init__(self)
-            self.module, self.device_ids = module.to(devices[0]), []
-        self.device = devices[0]
+        nn.Module.__init__(self)
+        self.module = module
+        self.move_to(devices)
         self.precision = precision
         if precision != torch.float32:
             prepare_for_half_precision(module, self.device)
         self._compile = compile
         self._ddp_options = ddp_options
 
+    @property
+    def devices(self) -> list[torch.device]:
+        return [torch.device(self.src_device_obj.type, index) for index in self.device_ids] or [self.device]
+
+    def move_to(self, devices: list[torch.device]) -> None:
+        """With the attributes that `DataParallel.forward` reads."""
+        self.device = self.src_device_obj = devices[0]
+        self.device_ids = [device.index for device in devices] if len(devices) > 1 else []
+        self.output_device, self.dim = devices[0].index, 0
+        self.module.to(devices[0])
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        # KAIR's DataParallel moves the inputs even for one GPU, and its subclasses may rely on that.
-        args = tuple(self._placed(x) if isinstance(x, Tensor) and x.is_floating_point() else x for x in args)
-        return self._in_precision(self._run, *args, **kwargs)
+        # KAIR's DataParallel moves the inputs even for one GPU. Integers stay, as a packed sequence's lengths must.
+        def place(value: Any) -> Any:
+            return self._placed(value) if isinstance(value, Tensor) and value.is_floating_point() else value
+
+        return self._in_precision(self._run, *map(place, args), **{key: place(value) for key, value in kwargs.items()})
 
     def _placed(self, tensor: Tensor) -> Tensor:
         return to_device(tensor, self.device) if tensor.is_cpu else tensor

@@ -2,9 +2,11 @@
 
 import gc
 import importlib
+import json
 import logging
 import multiprocessing
 import os
+import re
 import socket
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -14,14 +16,16 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from kairkit.config.options import differences
 from kairkit.config.user_code import code_in_memory, require_importable
-from kairkit.core.devices import device_of_rank, usable_cores, usable_gpus
+from kairkit.core.devices import device_of_rank, require_shareable, usable_cores, usable_gpus
 from kairkit.core.errors import InputError, RunError
-from kairkit.core.ranks import init_dist
+from kairkit.core.ranks import all_gather, init_dist
 from kairkit.core.signals import StopRequest, ended_by_ctrl_c, exit_with_parent
 from kairkit.core.slurm import export_slurm_variables, tasks_of_job, tasks_of_step
 
 _GRACE_SECONDS = 5.0
+_OF_ONE_MACHINE = re.compile(r"^(gpu_ids|num_gpu|device|nproc|dist)$|path|dataroot|_workers$|_start_method$|_seed$")
 
 logger = logging.getLogger("train")
 
@@ -30,6 +34,8 @@ def planned_processes(opt: Mapping[str, Any]) -> int:
     """How many processes the options ask for on this machine."""
     gpus = usable_gpus(opt["gpu_ids"], opt.get("device"))
     count = (opt["nproc"] or len(gpus) or 1) if opt["dist"] else 1
+    if count > 1:
+        require_shareable(opt.get("device"))
     if gpus and count > torch.cuda.device_count():
         raise InputError(f'nproc: {count} processes need as many GPUs. To run them on the CPU, set "gpu_ids": [].')
     return count
@@ -69,10 +75,23 @@ def work_as_rank(launcher: str, opt: Mapping[str, Any], work: Callable[[], int])
     importlib.import_module("torch._dynamo")
     with ended_by_ctrl_c():
         init_dist("pytorch", "nccl" if device.type == "cuda" else "gloo", device=device)
+    _require_same_options(opt)
     status = work()
     gc.collect()  # the task holds the group, whose threads abort the process if they still run at Python's exit
     dist.destroy_process_group()
     return status
+
+
+def _require_same_options(opt: Mapping[str, Any]) -> None:
+    """A stale file on one machine would let the ranks' weights drift apart. Paths may differ, as disks do."""
+    first, *others = all_gather(json.loads(json.dumps(opt, default=lambda value: type(value).__name__)))
+    for rank, theirs in enumerate(others, 1):
+        for key, ours, other in differences(first, theirs):
+            if not _OF_ONE_MACHINE.search(key) and not re.search(r"[/\\]", f"{ours}{other}"):
+                raise InputError(
+                    f"{key}: is {json.dumps(ours)} on rank 0, but {json.dumps(other)} on rank {rank}. Start every "
+                    "process with the same options."
+                )
 
 
 def _start_ranks(count: int, restart: Callable[[], int]) -> int:

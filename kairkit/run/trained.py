@@ -11,6 +11,7 @@ from kairkit.config.user_code import references_in
 from kairkit.core.errors import InputError
 from kairkit.run.checkpoints import Checkpoints
 from kairkit.run.journal import Journal
+from kairkit.run.waiting import successor_of
 from kairkit.weights.files import read_description
 from kairkit.weights.onnx import is_onnx
 
@@ -41,6 +42,8 @@ def trained_options(
     opt = dict_to_nonedict(resolve(layers, opt_path or str(model_path), False, declare))
 
     path = model_path or newest_weights(opt)
+    if (newer := successor_of(Path(path))).is_file():
+        logger.warning(f"{path} is out of date, as a program held it when the run had newer weights. They are {newer}.")
     description = read_description(path, opt["train"]["G_param_key"] or "params")
     opt["meta"] = dict_to_nonedict(description.get("meta") or meta_of(opt))
     opt["path"] = type(opt)({key: value for key, value in opt["path"].items() if key != "pretrained_netE"})

@@ -53,9 +53,13 @@ def newest_files(folder: Path) -> dict[str, Path]:
     return {name: place / name for place in (folder, folder / _WAITING) for name in _visible_files(place)}
 
 
+def successor_of(path: Path) -> Path:
+    return path.parent / _WAITING / path.name
+
+
 def read_newest(path: Path) -> bytes:
     with suppress(FileNotFoundError, NotADirectoryError):
-        return patiently(Path.read_bytes, path.parent / _WAITING / path.name)
+        return patiently(Path.read_bytes, successor_of(path))
     return patiently(Path.read_bytes, path)
 
 

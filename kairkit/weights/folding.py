@@ -14,6 +14,8 @@ import torch
 from torch import fx, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from kairkit.core.backends import backend_of
+
 _NORM_AFTER: dict[type[nn.Module], type[_BatchNorm]] = {
     nn.Linear: nn.BatchNorm1d,
     nn.Conv1d: nn.BatchNorm1d,
@@ -178,7 +180,9 @@ def _merge(network: nn.Module, flow: _DataFlow) -> int:
 @torch.no_grad()
 def _absorb(layer: Any, norm: Any) -> None:
     def exact(tensor: torch.Tensor | None, default: float = 0.0) -> Any:
-        return default if tensor is None else tensor.cpu().double()  # not every GPU has float64
+        if tensor is None:
+            return default
+        return (tensor if backend_of(tensor.device).has_float64 else tensor.cpu()).double()
 
     factor = exact(norm.weight, 1.0) / (exact(norm.running_var) + norm.eps).sqrt()
     bias = factor * (exact(layer.bias) - exact(norm.running_mean)) + exact(norm.bias)

@@ -2,6 +2,7 @@
 
 import copy
 import threading
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ import kairkit
 from kairkit.core import devices, ranks, settings
 from kairkit.core.backends import BACKENDS
 from kairkit.engine.wrapper import Wrapper
+from kairkit.nn.synced import sync_batchnorm
 from models.network_spandrel import SpandrelNetwork
 from tests.support.device_cases import NETWORKS, moved, total
 from tests.support.harness import assert_identical
@@ -62,6 +64,17 @@ def test_sync_batchnorm_keeps_hooks_and_names_a_layer_that_it_cannot_convert(mon
     assert "sync_batchnorm leaves out Gated" in caplog.text
 
 
+def test_sync_batchnorm_keeps_a_subclasss_methods_and_waits_for_a_lazy_layer():
+    class Frozen(nn.BatchNorm2d):
+        def train(self, mode=True):
+            return super().train(False)
+
+    ours = nn.Sequential(Frozen(2), nn.LazyBatchNorm2d())
+    assert sync_batchnorm(ours) == []
+    ours.train()(torch.rand(4, 2, 3, 3))
+    assert [(type(layer).forward, layer.training) for layer in ours] == [(nn.SyncBatchNorm.forward, t) for t in (0, 1)]
+
+
 @pytest.mark.parametrize("precision", [torch.bfloat16, torch.float16])
 def test_data_parallel_keeps_the_precision_in_every_replica(precision):
     with pretend_gpu(count=2) as gpu:
@@ -96,6 +109,52 @@ def test_data_parallel_takes_small_batches_keywords_and_shared_inputs(samples, g
     with pretend_gpu(count=3):
         found = Wrapper(network, GPUS, torch.float32, compile=False)(x, gain, shift=3).cpu()
     torch.testing.assert_close(found, expected)
+
+
+def test_one_gpu_gets_inputs_from_the_cpu_as_under_kair():
+    with pretend_gpu():
+        network = Wrapper(Scaled(1, 1, 1), GPUS[:1], torch.float32, compile=False)
+        assert network(torch.rand(2, 1, 2, 2), torch.rand(2), shift=torch.rand(2)).is_cuda
+
+
+def test_a_check_of_dist_takes_the_step_of_one_rank(project):
+    with pretend_gpu(count=2) as gpu:
+        text = project.train({"gpu_ids": [0, 1], "dist": True, "sync_batchnorm": True}, "--check").ok().text
+    assert "DataParallel" not in text and {convolution.device for convolution in gpu.convolutions} == {GPUS[0]}
+
+
+TEACHER = """
+import copy
+import torch
+from models.model_plain import ModelPlain
+
+class Own(ModelPlain):
+    def init_train(self):
+        super().init_train()
+        self.gains = torch.ones(1, device=self.device)
+        self.early = copy.deepcopy(self.netG).requires_grad_(False)
+
+    def after_update(self, step):
+        if step == 1:
+            self.late = {"teacher": copy.deepcopy(self.netG).requires_grad_(False)}
+
+    def netG_forward(self):
+        teachers = [self.early, *getattr(self, "late", {}).values()]
+        self.E = self.netG(self.L) * self.gains + 0.1 * sum(teacher(self.L) for teacher in teachers)
+"""
+
+
+@pytest.mark.parametrize(("first", "second"), [([], [0]), ([0], []), ([0, 1], [1]), ([1], [0, 1]), ([1], [0])], ids=str)
+def test_what_a_task_has_made_follows_it_to_other_devices(project, first, second):
+    project.write("own.py", TEACHER)
+    own = {"model": "own.py:Own", "train.E_decay": 0}
+    with pretend_gpu(count=2):
+        project.train(own | {"gpu_ids": first, "train.total_iter": 4}).ok()
+    with pretend_gpu(count=2) if second else nullcontext() as gpu:
+        score = project.scores(own | {"gpu_ids": second})["mean"]["psnr"]
+        assert "Warning" not in project.train(own | {"gpu_ids": second}).ok().text
+    assert score == pytest.approx(project.metrics("test")[0]["psnr"], abs=1e-3)
+    assert not gpu or {convolution.device.index for convolution in gpu.convolutions} == set(second)
 
 
 @pytest.mark.parametrize(
@@ -221,10 +280,10 @@ def test_each_network_has_its_own_compilations(monkeypatch):
     assert len(graphs) == 10 and all(type(size) is int for tensor in inputs for size in tensor.shape)
 
 
-@pytest.mark.parametrize(("kind", "chosen"), [("cuda", {"gpu_ids": [0]}), ("mps", {"device": "MPS", "dist": True})])
+@pytest.mark.parametrize(("kind", "chosen"), [("cuda", {"gpu_ids": [0]}), ("mps", {"device": "MPS:0", "dist": True})])
 def test_each_step_seeds_the_gpu_and_only_cuda_gets_pinned_memory(project, kind, chosen):
     with pretend_gpu(kind) as gpu:
-        project.train(chosen | {"train.checkpoint_test": 0}).ok()
+        assert f"Using {kind}:0" in project.train(chosen | {"train.checkpoint_test": 0}).ok().text
     assert len(set(gpu.seeds)) >= 8 and (True in gpu.pinned) == (kind == "cuda")
 
 
@@ -239,7 +298,9 @@ def test_a_call_on_apples_gpu_leaves_its_generator_alone(project, monkeypatch):
     monkeypatch.chdir(project.folder)
     with pretend_gpu("mps") as gpu:
         result = kairkit.train("opt.json", {"device": "mps", **BATCHNORM})
-        picture = kairkit.load(result.weights, changes={"device": "mps"})(torch.rand(1, 8, 8, device="mps"))
+        picture = kairkit.load(result.weights, changes={"device": torch.device("mps")})(
+            torch.rand(1, 8, 8, device="mps")
+        )
         assert picture.is_mps and not gpu.seeds
 
 
@@ -253,6 +314,7 @@ def test_a_mac_uses_its_cpu_and_points_to_its_gpu(project, gpu_ids):
 def test_apples_gpu_is_refused_where_it_cannot_be_used(project, monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
     project.train({"device": "mps"}).refused("device", "no Apple GPU")
+    project.train({"device": "mps", "nproc": 2}, "--check").refused("device", "one process")
     monkeypatch.setenv("RANK", "0")
     monkeypatch.setenv("WORLD_SIZE", "2")
     project.train({"device": "mps"}).refused("device", "one process")
@@ -264,7 +326,9 @@ def test_the_cpu_can_be_chosen_whatever_gpu_ids_says(project):
     assert not gpu.convolutions
 
 
-@pytest.mark.parametrize("own", [{"device": "cuda:0"}, {"device": 1}, {"devices": [0]}, {"device_id": 0}])
+@pytest.mark.parametrize(
+    "own", [{"device": "cuda:0"}, {"device": "cuda"}, {"device": 1}, {"devices": [0]}, {"device_id": 0}]
+)
 def test_a_file_with_such_a_key_of_its_own_still_runs(project, own):
     assert f"{next(iter(own))}: " in project.train(own | {"train.total_iter": 1}).ok().text
 

@@ -41,7 +41,7 @@ def test_without_a_gpu_it_stops_at_once(tmp_path):
 
 
 def test_a_rehearsal_needs_no_extra_and_leaves_one_file(tmp_path):
-    some_tests = {"PYTEST_ADDOPTS": "-k 'true_float32 or gpu_is_busy' -p no:hypothesispytest -p no:cacheprovider"}
+    some_tests = {"PYTEST_ADDOPTS": "-k 'true_float32 or gpu_is_busy'", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = make(tmp_path / "out" / "results.md", "REHEARSE=1", "BENCHMARK=--only SwinIR --rounds 1")
     done = run(command, without(tmp_path, EXTRAS, **some_tests))
     assert done.returncode == 0, done.stdout + done.stderr

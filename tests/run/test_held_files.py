@@ -238,3 +238,11 @@ def test_a_tasks_own_save_is_tried_again(project):
     project.write("own.py", OWN_SAVE)
     project.train({"model": "own.py:Own"}).ok()
     assert (project.folder / "refused").exists() and project.saved_steps() == [2, 4, 6, 8]
+
+
+def test_a_test_of_weights_that_wait_to_be_replaced_says_so(project):
+    project.train().ok()
+    best = project.models() / "best" / "best_G.pth"
+    assert "out of date" not in project.test(None, "--model_path", best).ok().text
+    project.write("runs/run/models/best/waiting_to_replace/best_G.pth", "newer")
+    assert "out of date" in project.test(None, "--model_path", best).ok().text

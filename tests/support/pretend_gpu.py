@@ -293,9 +293,6 @@ def _pretend_data_parallel(patch, gpu):
     patch.setattr(_functions.Gather, "apply", gather)
     patch.setattr(_functions.Broadcast, "apply", broadcast)
     patch.setattr(comm, "broadcast_coalesced", lambda tensors, devices: copies([t.detach() for t in tensors], devices))
-    module = sys.modules["torch.nn.parallel.data_parallel"]
-    patch.setattr(module, "_get_available_device_type", lambda: "cuda")
-    patch.setattr(module, "_check_balance", lambda devices: None)
     accelerator = SimpleNamespace(
         is_available=lambda: True,
         current_accelerator=lambda: torch.device("cuda"),

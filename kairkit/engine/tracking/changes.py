@@ -76,7 +76,7 @@ class Start:
                 except NotKept as error:
                     if error.args[0] is not value or of_opaque(value, self._followed) != CONNECTION:
                         lost[node.path + place_of(slot)] = type(error.args[0]).__name__
-        return {"changed": dict(changed), "made": encoder.made, "constants": constants}, lost
+        return self._saved(changed, encoder) | {"constants": constants}, lost
 
     def tensor_marks(self) -> dict[str, str]:
         """By path, the fingerprints of the tensors and arrays that no file keeps."""
@@ -90,7 +90,10 @@ class Start:
             if isinstance(node.slots.get(VALUES), Content):
                 with suppress(NotKept):
                     changed[node.path] = [encoder.slot(VALUES, self._graph.read(node.target)[VALUES])]
-        return {"changed": changed, "made": encoder.made}
+        return self._saved(changed, encoder)
+
+    def _saved(self, changed: Mapping[str, Any], encoder: Encoder) -> dict[str, Any]:
+        return {"changed": dict(changed), "made": encoder.made, "device": str(self._graph.task.device)}
 
     def _encoder(self, nodes: Mapping[int, Node], room: float) -> Encoder:
         keys = {id(code): key for key, code in self._named.items()} | {k: n.path for k, n in self._nodes.items()}
@@ -101,7 +104,7 @@ class Start:
     def apply(self, saved: Mapping[str, Any], device: torch.device, spared: Container[int] = ()) -> list[str]:
         """Make the saved changes, except to `spared` objects. Returns the names of those that find no place."""
         known = self._named | {node.path: node.target for node in self._nodes.values()}
-        decoder, missing = Decoder(known, saved["made"], device), []
+        decoder, missing = Decoder(known, saved["made"], device, torch.device(saved.get("device", device))), []
         for path, pairs in saved["changed"].items():
             if path not in known or self._graph.objects.is_foreign_code(known[path]):
                 missing.append(spelled(path))

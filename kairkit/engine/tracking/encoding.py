@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kairkit.core.backends import to_device
 from kairkit.engine.tracking.graph import SMALLEST_ID, Graph
 from kairkit.engine.tracking.objects import GENERATORS, GONE, VALUES, Slot, blank, recipe, write
 from kairkit.engine.tracking.values import ATOM_NAMES, ATOMS, COMPOSITES, PLAIN, UNMAKEABLE, Content, parts
@@ -98,8 +99,9 @@ class Encoder:
 
 
 class Decoder:
-    def __init__(self, known: Mapping[str, Any], made: Sequence[Any], device: torch.device) -> None:
-        self.known, self.made, self.device = known, made, device
+    def __init__(self, known: Mapping[str, Any], made: Sequence[Any], device: torch.device, then: torch.device) -> None:
+        """`device` is the task's now, and `then` the one that it had when it was saved."""
+        self.known, self.made, self.device, self.then = known, made, device, then
         self._objects: dict[int, Any] = {}
 
     def slot(self, pair: tuple[Any, Any]) -> tuple[Slot, Any]:
@@ -120,6 +122,8 @@ class Decoder:
 
     def _decode(self, encoded: Any) -> Any:
         match encoded:
+            case ("atom", "device", plain) if self.then != self.device and plain != "cpu":
+                return self.device
             case ("atom", name, plain):
                 return ATOMS[name][2](plain)
             case ("scalar", data):
@@ -129,7 +133,10 @@ class Decoder:
             case ("gone",):
                 return GONE
             case ("tensor", tensor, on_device):
-                return Content(tensor.to(self.device if on_device else "cpu", copy=True))
+                # A run on the CPU does not tell what belongs on the device. Single numbers mix with any device's
+                # tensors, and bytes may be a generator's state.
+                on_device |= self.then.type == "cpu" and tensor.ndim > 0 and tensor.dtype != torch.uint8
+                return Content(to_device(tensor.clone(), self.device) if on_device else tensor.clone())
             case ("array", data):
                 return Content(_array(data))
             case ("content", inner):

@@ -21,6 +21,7 @@ _MODULE_DICTS = re.compile(r"\._(?:modules|parameters|buffers)\['([^']*)'\]")
 
 
 class TrackedTask(Protocol):
+    device: Any
     stepper: Any
     state: Any
 
