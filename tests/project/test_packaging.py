@@ -69,6 +69,7 @@ def test_a_type_checker_sees_the_installed_api(project, installed):
 
 
 def test_the_schema_and_the_reference_page_are_current():
+    pytest.importorskip("pydantic", "2.11")  # an older one spells the same schema otherwise
     for path, content in write_reference.generated().items():
         assert path.read_text(encoding="utf-8") == content, f"{path.name} is stale: run `make reference`"
 
