@@ -1,12 +1,13 @@
 """torch's settings that hold for the whole process, and putting them back."""
 
-import threading
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 import torch
+
+from kairkit.core.overlap import WhileAnyInside
 
 Setting = tuple[Callable[[], Any], Callable[[Any], object]]
 """How to read it, and how to write it."""
@@ -43,27 +44,15 @@ def _put_back(read: Callable[[], Any], write: Callable[[Any], object], value: An
     write(value)
 
 
-class _ExactFloat32:
-    """No TF32 and no autotuning, from the first entry to the last exit: blocks nest, and threads overlap."""
-
-    def __init__(self) -> None:
-        self._turn, self._inside = threading.Lock(), 0
-
-    def __enter__(self) -> None:
-        with self._turn:
-            if not self._inside:
-                self._before = kept(ARITHMETIC)
-                _cudnn.benchmark = _cudnn.allow_tf32 = False
-                torch.set_float32_matmul_precision("highest")
-                for _, write in _NEWER_SWITCHES:  # or else they would follow `torch.backends.fp32_precision`
-                    write("ieee")
-            self._inside += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._turn:
-            self._inside -= 1
-            if not self._inside:
-                self._before.close()
+@contextmanager
+def _exact_float32() -> Iterator[None]:
+    """No TF32 and no autotuning."""
+    with kept(ARITHMETIC):
+        _cudnn.benchmark = _cudnn.allow_tf32 = False
+        torch.set_float32_matmul_precision("highest")
+        for _, write in _NEWER_SWITCHES:  # or else they would follow `torch.backends.fp32_precision`
+            write("ieee")
+        yield
 
 
-EXACT_FLOAT32 = _ExactFloat32()
+EXACT_FLOAT32 = WhileAnyInside(_exact_float32)

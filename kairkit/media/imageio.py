@@ -7,7 +7,6 @@ OpenCV decodes plain PNG and JPEG, at which it is faster, and 16 bits, which Pil
 import io
 import logging
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from kairkit.core.errors import InputError, raise_if_out_of_memory
 from kairkit.core.files import StrPath, atomic_write, open_to_read
 from kairkit.core.folders import IMAGE_SUFFIXES, suffix_of
+from kairkit.core.overlap import WhileAnyInside
 
 logger = logging.getLogger("train")
 
@@ -64,27 +64,18 @@ class Picture:
         return self.pixels if self.pixels.shape[2] == 3 else self.pixels.repeat(3, axis=2)
 
 
-class _RaisedLimit:
+@contextmanager
+def _raised_limit() -> Iterator[None]:
     """Pillow's own limit would refuse the 200-megapixel photos of phones. It is the program's, so it is put back."""
-
-    def __init__(self) -> None:
-        self._lock, self._readers = threading.Lock(), 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._readers:
-                self._before = Image.MAX_IMAGE_PIXELS
-                Image.MAX_IMAGE_PIXELS = self._before and max(self._before, MAX_PIXELS)
-            self._readers += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._readers -= 1
-            if not self._readers:
-                Image.MAX_IMAGE_PIXELS = self._before
+    before = Image.MAX_IMAGE_PIXELS
+    Image.MAX_IMAGE_PIXELS = before and max(before, MAX_PIXELS)
+    try:
+        yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = before
 
 
-_ROOM = _RaisedLimit()
+_ROOM = WhileAnyInside(_raised_limit)
 
 
 def read_image(path: StrPath, n_channels: int | None = 3) -> np.ndarray:
