@@ -25,7 +25,9 @@ from kairkit.core.signals import StopRequest, ended_by_ctrl_c, exit_with_parent
 from kairkit.core.slurm import export_slurm_variables, tasks_of_job, tasks_of_step
 
 _GRACE_SECONDS = 5.0
-_OF_ONE_MACHINE = re.compile(r"^(gpu_ids|num_gpu|device|nproc|dist)$|path|dataroot|_workers$|_start_method$|_seed$")
+_OF_ONE_MACHINE = re.compile(
+    r"^(gpu_ids|num_gpu|device|nproc|dist)$|^path\.|dataroot|_(path|workers|start_method|seed)$"
+)
 
 logger = logging.getLogger("train")
 

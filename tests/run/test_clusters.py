@@ -118,13 +118,17 @@ def test_a_rank_that_stays_alone_says_what_to_check(project, monkeypatch, rank):
     project.train().refused(f"127.0.0.1:{variables['MASTER_PORT']}", "MASTER_ADDR", status=1)
 
 
-@pytest.mark.parametrize(("key", "value"), [("train.G_optimizer_lr", 0.5), ("datasets.train.dataroot_H", "copy")])
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("train.G_optimizer_lr", 0.5), ("train._drop_path_rate", 0.5), ("datasets.train.dataroot_H", "copy")],
+)
 def test_ranks_may_differ_in_their_paths_but_not_in_what_they_train(project, key, value):
     shutil.copytree(project.folder / "train", project.folder / "copy")
     shared = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     started = [project.start(own, env={**shared, "RANK": str(rank)}) for rank, own in enumerate([{}, {key: value}])]
+    first = "0.002" if key.endswith("_lr") else "null"
     for outcome in (rank.finish() for rank in started):
-        outcome.ok() if value == "copy" else outcome.refused(key, "0.002 on rank 0", "0.5 on rank 1")
+        outcome.ok() if value == "copy" else outcome.refused(key, f"{first} on rank 0", "0.5 on rank 1")
 
 
 def test_a_rank_that_falls_silent_is_one_message():
