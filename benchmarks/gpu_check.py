@@ -79,7 +79,10 @@ def _test_summary(junit: Path) -> tuple[str, bool]:
     counts, details = Counter[str](), []
     for case in ElementTree.parse(junit).iter("testcase"):
         outcome = next((child for child in case if child.tag in ("failure", "error", "skipped")), None)
-        if outcome is None:
+        if not case.get("name"):  # how pytest records the one that it was running
+            counts["interrupted"] += 1
+            details.append("\n\nThe terminal shows which test was interrupted. No later one ran.")
+        elif outcome is None:
             counts["passed"] += 1
         elif outcome.tag == "skipped":
             counts[f"skipped ({outcome.get('message')})"] += 1

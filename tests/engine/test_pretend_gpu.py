@@ -56,10 +56,11 @@ def test_how_often_a_step_stalls(tmp_path, monkeypatch, name):
     project, changes, _ = tiny_task(name, tmp_path)
     run, steps = Stepper.run, []
 
-    def counted(*arguments):
+    def counted(stepper, *arguments):
         gpu.waits.clear()
         gpu.blocking_copies.clear()
-        run(*arguments)
+        run(stepper, *arguments)
+        assert {type(value) for value in stepper.task.current_log().values()} == {float}
         steps.append((Counter(gpu.waits), Counter(gpu.blocking_copies)))
 
     monkeypatch.setattr(Stepper, "run", counted)

@@ -42,12 +42,14 @@ def test_without_a_gpu_it_stops_at_once(tmp_path):
 
 def test_a_rehearsal_needs_no_extra_and_leaves_one_file(tmp_path):
     some_tests = {"PYTEST_ADDOPTS": "-k 'true_float32 or gpu_is_busy'", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    command = make(tmp_path / "out" / "results.md", "REHEARSE=1", "BENCHMARK=--only SwinIR --rounds 1")
+    command = make(tmp_path / "out" / "results.md", "REHEARSE=1", "BENCHMARK=--only DnCNN SwinIR --rounds 1")
     done = run(command, without(tmp_path, EXTRAS, **some_tests))
     assert done.returncode == 0, done.stdout + done.stderr
     (text,) = (path.read_text() for path in (tmp_path / "out").iterdir())
     assert "1 passed, 1 skipped (needs a real GPU)." in text and "the photos are synthetic" in text
     assert "| SwinIR | Baseline | needs spandrel |" in text and "| SwinIR | `fast` |" in text
+    rows = [line.split(" | ")[1:3] for line in text.splitlines() if line.startswith("| DnCNN")]
+    assert [trainer for trainer, speed in rows if speed[0].isdigit()] == ["Baseline", "float32", "`fast`"]
 
 
 def test_failed_tests_are_reported_and_the_benchmark_ends_with_the_time(tmp_path):
@@ -58,3 +60,12 @@ def test_failed_tests_are_reported_and_the_benchmark_ends_with_the_time(tmp_path
     done = run([sys.executable, "benchmarks/gpu_check.py", "finish", results, "--seconds", "0", "--rehearse"], None)
     assert (done.returncode, done.stderr) == (1, "The tests failed.\n")
     assert all(words in results.read_text() for words in ("1 failed.", "test_a", "assert 1 == 2", "The time was up"))
+
+
+def test_an_interrupted_test_is_no_pass(tmp_path):
+    results, tests = tmp_path / "results.md", tmp_path / "test_two.py"
+    results.write_text("# GPU check\n")
+    tests.write_text("def test_a():\n    pass\n\ndef test_b():\n    raise KeyboardInterrupt\n")
+    run([sys.executable, "-m", "pytest", tests, "--junitxml", f"{results}.xml"], without(tmp_path, ""))
+    done = run([sys.executable, "benchmarks/gpu_check.py", "finish", results, "--seconds", "0", "--rehearse"], None)
+    assert done.returncode == 1 and "1 passed, 1 interrupted." in results.read_text()
