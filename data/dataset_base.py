@@ -4,6 +4,7 @@ import logging
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -75,6 +76,11 @@ class FileDataset(Dataset[Sample], ABC):
     Options: ClassVar[type[FileOptions]] = FileOptions
     n_channels: int | None = 3
     """Images are read with this many channels. None keeps what the file has."""
+    cuts_patches: ClassVar[bool] = False
+    """Whether a training sample is a random part of its item, so that `dataloader_reuse` may take many."""
+    indices_per_image = 1
+    """So many indices in a row are cut from the same item."""
+    _kept: Mapping[int, list[np.ndarray] | None] = {}
 
     def __init__(self, opt: Mapping[str, Any]) -> None:
         self.opt = opt
@@ -111,6 +117,17 @@ class FileDataset(Dataset[Sample], ABC):
 
     def __getitem__(self, index: int) -> Sample:
         return self.make_sample(*self.load(range(self.n_items)[index]))
+
+    def item_of(self, index: int) -> int:
+        return index % self.n_items
+
+    def keep_decoded(self, indices: Iterable[int]) -> None:
+        """From now on, these samples' files stay in memory once they are decoded, and no others."""
+        self._kept = {item: self._kept.get(item) for item in map(self.item_of, indices)}
+
+    def decode_ahead(self, index: int) -> None:
+        with suppress(InputError):  # its sample will meet the fault again, in its turn
+            self._decode_files(self.item_of(index))
 
     def load(self, item: int) -> tuple[int, list[np.ndarray]]:
         """The item and its decoded files. In training, `skip_unreadable` may put a random other item in its place."""
@@ -163,9 +180,17 @@ class FileDataset(Dataset[Sample], ABC):
                 faults.append(str(error))
         return faults
 
+    def _decode_files(self, item: int) -> list[np.ndarray]:
+        if item not in self._kept:
+            return [self.decode(path) for path in self.files(item)]
+        if (images := self._kept[item]) is None:
+            images = [_read_only(self.decode(path)) for path in self.files(item)]
+            self._kept = {**self._kept, item: images}
+        return list(images)
+
     def _decode_item(self, item: int, skip: bool) -> list[np.ndarray] | None:
         try:
-            return [self.decode(path) for path in self.files(item)]
+            return self._decode_files(item)
         except UnreadableFile as error:
             if not self.options.skip_unreadable:
                 raise InputError(_stopping(error)) from None
@@ -200,6 +225,13 @@ def reading(read: Callable[..., Any], *arguments: Any) -> Any:
         return read(*arguments)
     except InputError as error:
         raise UnreadableFile(str(error)) from None
+
+
+def _read_only(image: np.ndarray) -> np.ndarray:
+    """A subclass's own `decode` may give arrays that one sample could otherwise change for the next."""
+    view = image.view()
+    view.flags.writeable = False
+    return view
 
 
 def _stopping(error: UnreadableFile) -> str:

@@ -69,6 +69,7 @@ class DatasetBurst(FileDataset):
 
     Options = BurstOptions
     options: BurstOptions
+    cuts_patches = True
 
     def __init__(self, opt: Mapping[str, Any]) -> None:
         super().__init__(opt)

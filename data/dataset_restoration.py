@@ -68,6 +68,7 @@ class RestorationDataset(FileDataset):
     """A subclass defines `degrade`. The images that it gets are aligned, and in training large enough for a patch."""
 
     Options: ClassVar[type[RestorationOptions]] = SyntheticOptions
+    cuts_patches = True
 
     def __init__(self, opt: Mapping[str, Any]) -> None:
         super().__init__(opt)

@@ -31,6 +31,7 @@ class PatchPool(RestorationDataset):
         super().__init__(opt)
         self.num_sampled: int = min(self.options.num_sampled, self.n_items)
         self.num_patches_per_image: int = self.options.num_patches_per_image
+        self.indices_per_image = self.num_patches_per_image
         self._pool = 0
 
     def set_step(self, seed: int, step: int) -> None:
@@ -43,13 +44,17 @@ class PatchPool(RestorationDataset):
     def __len__(self) -> int:
         return self.num_sampled * self.num_patches_per_image if self.training else self.n_items
 
+    def item_of(self, index: int) -> int:
+        return _pool_items(self._pool, self.n_items, self.num_sampled)[index // self.num_patches_per_image]
+
     def __getitem__(self, index: int) -> Sample:
         if not self.training:
             return super().__getitem__(index)
         index = range(len(self))[index]
-        item = _pool_items(self._pool, self.n_items, self.num_sampled)[index // self.num_patches_per_image]
         down, across = divmod(derive_seed(self._pool, index) % 2**62, 2**31)
-        return self.make_sample(*self.load(item), View(down / 2**31, across / 2**31, random.randrange(8)))
+        return self.make_sample(
+            *self.load(self.item_of(index)), View(down / 2**31, across / 2**31, random.randrange(8))
+        )
 
 
 @functools.lru_cache(maxsize=4)

@@ -6,6 +6,7 @@ The cache only saves time. Whatever goes wrong with it, the array is computed ag
 import functools
 import logging
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +23,7 @@ DEFAULT_BUDGET_GB = 40
 _LEAST_SCRATCH_BYTES = 10 * 10**9
 
 logger = logging.getLogger("train")
+_seconds_without_room = 0.0
 
 
 def cached_array(key: str, compute: Callable[[], np.ndarray], *, min_bytes: int = 0) -> np.ndarray:
@@ -32,15 +34,22 @@ def cached_array(key: str, compute: Callable[[], np.ndarray], *, min_bytes: int 
         compute: Makes the array.
         min_bytes: Smaller results are not worth a file.
     """
-    budget = _budget()
+    global _seconds_without_room
+    budget = cache_budget()
     store = _store(os.environ.get("KAIRKIT_CACHE")) if budget else None
     if store and (found := store.get(key)) is not None:
         return found
+    began = time.perf_counter()
     array = np.asarray(compute(), order="C").view()
     array.flags.writeable = False
-    if store and array.nbytes >= min_bytes:
-        store.put(key, array, budget)
+    if array.nbytes >= min_bytes and not (store and store.put(key, array, budget)):
+        _seconds_without_room += time.perf_counter() - began
     return array
+
+
+def seconds_without_room() -> float:
+    """What this process has spent on arrays that the cache did not take."""
+    return _seconds_without_room
 
 
 def file_key(path: StrPath) -> str:
@@ -66,7 +75,7 @@ def clear_cache() -> int:
 
 def announce_cache() -> None:
     """Once for a run, as the cache is the one thing that it writes outside its folder."""
-    if budget := _budget():
+    if budget := cache_budget():
         store = _store(os.environ.get("KAIRKIT_CACHE"))
         logger.info(f"The cache is in {store.folder}, and may grow to {budget / 1e9:g} GB.")
         if store.on_network:
@@ -76,7 +85,8 @@ def announce_cache() -> None:
             )
 
 
-def _budget() -> int:
+def cache_budget() -> int:
+    """In bytes."""
     text = os.environ.get("KAIRKIT_CACHE_GB") or DEFAULT_BUDGET_GB
     with suppress(ValueError, OverflowError):
         if float(text) >= 0:

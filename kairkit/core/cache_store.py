@@ -72,13 +72,15 @@ class Store:
             self._keep(key, array)
         return array
 
-    def put(self, key: str, array: np.ndarray, budget: int) -> None:
+    def put(self, key: str, array: np.ndarray, budget: int) -> bool:
+        """Whether the cache holds it now."""
         try:
             with self._locked():
-                if self.get(key) is None:  # else another process was quicker, and a third may be reading its entry
-                    self._add(self._path(key), array, budget)
+                # Another process may have been quicker, and a third may be reading its entry.
+                return self.get(key) is not None or self._add(self._path(key), array, budget)
         except (OSError, RunError) as error:
             self._warn(f"cannot be written ({error.__cause__ or error})", "Set KAIRKIT_CACHE to another folder.")
+            return False
 
     def entries(self) -> Iterator[tuple[float, int, Path]]:
         """Time of last use, size and path of each entry."""
@@ -119,7 +121,7 @@ class Store:
         with locked(self.folder / "lock", timeout=10) if self._has_locks else nullcontext():
             yield
 
-    def _add(self, path: Path, array: np.ndarray, budget: int) -> None:
+    def _add(self, path: Path, array: np.ndarray, budget: int) -> bool:
         size = _on_disk(HEADER_BYTES + array.nbytes)
         used = self._used(budget) - _remove(path)
         room = min(budget, self._quota, used + shutil.disk_usage(self.folder).free - _KEEP_FREE_BYTES)
@@ -139,6 +141,8 @@ class Store:
             if getattr(error.__cause__ or error, "errno", None) != errno.EDQUOT:
                 raise
             self._give_way_to_checkpoints()
+            return False
+        return fits
 
     def _give_way_to_checkpoints(self) -> None:
         """A disk's free space says nothing of a user's quota, which shows only when it is reached."""

@@ -55,7 +55,7 @@ def _explain(error: Exception) -> tuple[type[Exception], str] | None:
         return None
     import torch.distributed as dist
 
-    from kairkit.stream.loaders import advice_on_workers
+    from kairkit.stream.workers import advice_on_workers
 
     source, text = raised_by(error), str(error)
     if advice := advice_on_workers(error):

@@ -3,39 +3,27 @@
 import logging
 import math
 import multiprocessing
-import signal
 import sys
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
-from multiprocessing.connection import wait
-from multiprocessing.process import BaseProcess
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any, Literal
 
-import cv2
 from pydantic import NonNegativeInt, PositiveInt
-from torch.utils.data import DataLoader, Dataset, default_collate
+from torch.utils.data import default_collate
 
 from kairkit.config.schema import Options
-from kairkit.config.user_code import mount_user_folder, require_importable, user_folders
+from kairkit.config.user_code import require_importable
 from kairkit.core.devices import usable_cores
-from kairkit.core.errors import InputError, RunError, is_out_of_memory, raised_by
+from kairkit.core.errors import InputError
 from kairkit.core.ranks import get_dist_info
 from kairkit.core.seed import seed_generators
-from kairkit.core.signals import STOP_SIGNALS, exit_with_parent, stop_signals_held
-from kairkit.core.streams import forgive_unread_output
 from kairkit.stream.sampler import Position, Stream
+from kairkit.stream.starvation import watch_for_starvation
+from kairkit.stream.visits import VisitingStream, Visitor
+from kairkit.stream.workers import Result, attempt, results_of
 
 Batch = dict[str, Any]
-
-_NO_SHARED_MEMORY = (
-    "The data workers ran out of shared memory. Lower datasets.train.dataloader_num_workers (0 needs none), "
-    "or enlarge /dev/shm (docker run --shm-size)."
-)
-_WORKER_DIED = (
-    "A data worker died, most often for lack of memory. Lower datasets.train.dataloader_num_workers, "
-    "or set it to 0 to see the cause."
-)
 
 logger = logging.getLogger("train")
 
@@ -51,12 +39,15 @@ class LoaderOptions(Options):
     """Take the training samples in a new order in each epoch."""
     dataloader_num_workers: NonNegativeInt = 0
     """Loading processes, over the ranks of one run. 0 loads in the training process. The samples do not change."""
+    dataloader_reuse: PositiveInt = 1
+    """Take this many patches from each decode of a training image, for a set that is larger than the cache. It changes
+    which samples a run sees, but not how many."""
     dataloader_start_method: Literal["fork", "spawn", "forkserver"] | None = None
     """How workers start. By default as is usual on the system."""
 
 
-class _Batches(Dataset):
-    """A dataset of whole batches, each made from its number alone."""
+class _Batches:
+    """Whole batches, each made from its number alone."""
 
     def __init__(self, dataset: Any, block: Mapping[str, Any]) -> None:
         self.dataset = dataset
@@ -67,54 +58,31 @@ class _Batches(Dataset):
         raise NotImplementedError
 
     def __getitem__(self, number: int) -> Batch | Exception:
-        """A known failure is returned. Raised in a worker, it would arrive as a text with its traceback."""
-        try:
-            return getattr(self.dataset, "collate", _collate)(list(self.samples(number)))
-        except (InputError, RunError) as error:
-            return error
-        except Exception as error:
-            if advice := advice_on_workers(error):
-                return RunError(f"{advice}\n({error})")
-            if is_out_of_memory(error):
-                return MemoryError(str(error))
-            raise
+        """A known failure is returned."""
+        return attempt(self._batch, number)
 
     @contextmanager
     def load(self, numbers: Iterable[int], pin_memory: bool = False) -> Iterator[Iterator[Batch]]:
-        workers = min(math.ceil(self.options.dataloader_num_workers / self.world_size), 4 * usable_cores())
-        if workers and self._start_method() != "fork":
-            require_importable(type(self.dataset), "spawned data workers", "set dataloader_num_workers to 0")
-        others = set(multiprocessing.active_children())
-        with stop_signals_held(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "This process .* is multi-threaded")
-            warnings.filterwarnings("ignore", "This DataLoader will create")  # workers may well wait for a disk
-            loader = DataLoader(
-                self,
-                batch_size=None,
-                sampler=numbers,
-                collate_fn=_unchanged,
-                num_workers=workers,
-                worker_init_fn=_prepare_worker,
-                multiprocessing_context=self.options.dataloader_start_method if workers else None,
-                pin_memory=pin_memory,
-            )
-            started = iter(loader)
-        ours = set(multiprocessing.active_children()) - others
-        try:
-            yield _raising(started, ours)
-        finally:
-            if workers:
-                _end(started, ours)
+        with self._results_of(self._batch, numbers, pin_memory) as results:
+            yield (result.value for result in results)
 
-    def _start_method(self) -> str:
+    def _batch(self, number: int) -> Batch:
+        return self._collate(list(self.samples(number)))
+
+    def _collate(self, samples: list[Any]) -> Batch:
+        return getattr(self.dataset, "collate", _collate)(samples)
+
+    @property
+    def _workers(self) -> int:
+        return min(math.ceil(self.options.dataloader_num_workers / self.world_size), 4 * usable_cores())
+
+    def _results_of(
+        self, work: Callable[[Any], Any], jobs: Iterable[Any], pin_memory: bool = False
+    ) -> AbstractContextManager[Iterator[Result]]:
         usual = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
-        return self.options.dataloader_start_method or usual
-
-    def __getstate__(self) -> tuple[list["_Mount"], dict[str, Any]]:
-        return [_Mount(folder) for folder in user_folders()], vars(self)
-
-    def __setstate__(self, state: tuple[list[str], dict[str, Any]]) -> None:
-        vars(self).update(state[1])
+        if self._workers and (self.options.dataloader_start_method or usual) != "fork":
+            require_importable(type(self.dataset), "spawned data workers", "set dataloader_num_workers to 0")
+        return results_of(work, jobs, self._workers, self.options.dataloader_start_method, pin_memory)
 
 
 class TrainLoader(_Batches):
@@ -129,7 +97,7 @@ class TrainLoader(_Batches):
                 f"datasets.train.dataloader_batch_size: {batch_size} samples do not divide among {self.world_size} "
                 f"processes. {self.world_size * math.ceil(batch_size / self.world_size)} would."
             )
-        self.stream = Stream(len(dataset), batch_size, seed, self.options.dataloader_shuffle)
+        self.stream = self._stream(batch_size, seed)
         logger.info(f"Number of train images: {len(dataset):,d}, iters: {self.stream.steps_for(1):,d}")
         if self.world_size > 1:
             share = batch_size // self.world_size
@@ -153,18 +121,74 @@ class TrainLoader(_Batches):
                     f"are done. With batches of {stream.batch_size} from {stream.size:,} samples, the last ends at "
                     f"step {max(steps, position.step):,}."
                 )
+        if isinstance(stream, VisitingStream):
+            self._announce_visits(stream, lengths["total_iter"])
 
     def samples(self, number: int) -> Iterator[Any]:
-        if hasattr(self.dataset, "set_step"):
-            self.dataset.set_step(self.stream.seed, number)
-        for sample in self.stream.samples(number, self.rank, self.world_size):
-            index = self.stream.index(sample)
-            seed_generators(self.stream.seed, "sample", sample)
-            yield self.dataset[index]
+        return (self._sample(sample) for sample in self._begin_step(number))
 
-    def steps(self, first: int, last: int | None, pin_memory: bool = False) -> AbstractContextManager[Iterator[Batch]]:
+    @contextmanager
+    def steps(self, first: int, last: int | None, pin_memory: bool = False) -> Iterator[Iterator[Batch]]:
         """The batches of the steps from `first` to `last`, or without end."""
-        return self.load(range(first, sys.maxsize if last is None else last + 1), pin_memory)
+        steps = range(first, sys.maxsize if last is None else last + 1)
+        watched = partial(watch_for_starvation, workers=self._workers, remedy=self._remedy_for_starvation())
+        if not isinstance(self.stream, VisitingStream):
+            with self._results_of(self._batch, steps, pin_memory) as batches:
+                yield watched(batches, period=4 * (self._workers or 1))
+            return
+        visitor = Visitor(
+            self.dataset, self.stream, steps, self._begin_step, self._sample, self.rank, self.world_size, self._workers
+        )
+        with self._results_of(visitor.work, visitor.jobs()) as parts:
+            gathered = visitor.gather(watched(parts, period=visitor.jobs_in_a_group))
+            with results_of(self._gathered_batch, gathered, pin_memory=pin_memory) as batches:
+                yield (batch.value for batch in batches)
+
+    def _stream(self, batch_size: int, seed: int) -> Stream:
+        size, shuffle, reuse = len(self.dataset), self.options.dataloader_shuffle, self.options.dataloader_reuse
+        if reuse == 1:
+            return Stream(size, batch_size, seed, shuffle)
+        if not getattr(self.dataset, "cuts_patches", False):
+            raise InputError(
+                f"datasets.train.dataloader_reuse is for datasets that cut patches, and {type(self.dataset).__name__} "
+                "is not known as one. Remove the key. A dataset of your own gets it by deriving from "
+                "RestorationDataset, or from FileDataset with cuts_patches = True."
+            )
+        per_image = self.dataset.indices_per_image
+        return VisitingStream(size, batch_size, seed, shuffle, reuse=reuse, indices_per_image=per_image)
+
+    def _announce_visits(self, stream: VisitingStream, last_step: int | None) -> None:
+        steps = math.ceil(stream.n_images * stream.reuse / stream.batch_size)
+        logger.info(f"Each decode gives {stream.reuse:,} patches, so a pass over the images takes {steps:,} steps.")
+        if last_step and (seen := stream.group(stream.samples(last_step)[-1]).stop) < stream.n_images:
+            logger.warning(
+                f"In its {last_step:,} steps the run visits at most {seen:,} of the {stream.n_images:,} images. "
+                "Lower datasets.train.dataloader_reuse, or train for longer."
+            )
+
+    def _remedy_for_starvation(self) -> str:
+        if not getattr(self.dataset, "cuts_patches", False):
+            return "Raise that budget, or datasets.train.dataloader_num_workers."
+        if (reuse := self.options.dataloader_reuse) > 1:
+            return f"Raise that budget, datasets.train.dataloader_reuse (now {reuse:,}), or the number of workers."
+        return "Set datasets.train.dataloader_reuse to 64, for as many patches from each decode, or raise that budget."
+
+    def _gathered_batch(self, job: tuple[int, list[Any]]) -> Batch:
+        step, samples = job
+        self._begin_step(step)
+        seed_generators(self.stream.seed, "collate", step, self.rank)
+        return self._collate(samples)
+
+    def _begin_step(self, step: int) -> range:
+        """Tell the dataset, and give the numbers of this rank's samples."""
+        if hasattr(self.dataset, "set_step"):
+            self.dataset.set_step(self.stream.seed, step)
+        return self.stream.samples(step, self.rank, self.world_size)
+
+    def _sample(self, number: int) -> Any:
+        index = self.stream.index(number)
+        seed_generators(self.stream.seed, "sample", number)
+        return self.dataset[index]
 
 
 class TestLoader(_Batches):
@@ -187,26 +211,6 @@ class TestLoader(_Batches):
                 yield next(batches, None)
 
 
-class _Mount:
-    """Unpickles to a call that makes a user's folder importable, before the dataset that needs it is unpickled."""
-
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return mount_user_folder, (self.folder,)
-
-
-def advice_on_workers(error: BaseException) -> str | None:
-    """For torch's reports of shared memory that cannot be had, and of a worker's death."""
-    source = raised_by(error)
-    if source.startswith("torch.storage:") and "share" in source:
-        return _NO_SHARED_MEMORY
-    if source.startswith("torch.utils.data._utils.signal_handling:"):
-        return _NO_SHARED_MEMORY if "Bus error" in str(error) else _WORKER_DIED
-    return None
-
-
 def _collate(samples: list[Any]) -> Batch:
     try:
         return default_collate(samples)
@@ -222,53 +226,3 @@ def _shape(value: Any) -> Any:
     if isinstance(value, Mapping | list | tuple):
         return [_shape(item) for item in (value.values() if isinstance(value, Mapping) else value)]
     return tuple(getattr(value, "shape", ()))
-
-
-def _raising(batches: Iterator[Batch | Exception], workers: set[BaseProcess]) -> Iterator[Batch]:
-    while True:
-        try:
-            batch = next(batches)
-        except StopIteration:
-            return
-        except (OSError, EOFError, RuntimeError) as error:
-            handed_on = raised_by(error) == "torch._utils:reraise"  # a living worker has raised it
-            if not handed_on and (death := _death_among(workers)):
-                raise RunError(death) from error
-            raise
-        if isinstance(batch, Exception):
-            raise batch
-        yield batch
-
-
-def _death_among(workers: set[BaseProcess]) -> str | None:
-    """How a worker died. Its connection breaks a moment before it is seen dead, and torch then reports only that."""
-    ended = wait([worker.sentinel for worker in workers], timeout=2) if workers else []
-    for worker in workers:
-        if worker.sentinel in ended:
-            worker.join()
-        if status := worker.exitcode:
-            cause = f"was killed by signal: {signal.strsignal(-status)}" if status < 0 else f"exited with {status}"
-            advice = _NO_SHARED_MEMORY if -status == getattr(signal, "SIGBUS", None) else _WORKER_DIED
-            return f"{advice}\n(Process {worker.pid} {cause}.)"
-    return None
-
-
-def _end(torch_batches: Any, workers: set[BaseProcess]) -> None:
-    """Left to itself, torch would watch the workers for as long as a traceback lives, and raise when one ends."""
-    with suppress(RuntimeError):  # one died meanwhile, but no batch of it is wanted any more
-        torch_batches._shutdown_workers()
-    for worker in workers:  # they ignore the SIGTERM with which torch ends a stuck one
-        if worker.is_alive():
-            worker.kill()
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
-
-
-def _prepare_worker(_: int) -> None:
-    for number in STOP_SIGNALS:  # the trainer decides when to stop, and needs the current batch to get there
-        signal.signal(number, signal.SIG_IGN)
-    forgive_unread_output()
-    exit_with_parent()
-    cv2.setNumThreads(0)
