@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 from kairkit.core.errors import InputError
 from kairkit.core.files import StrPath, atomic_write
 from kairkit.core.nested import map_tensors
+from kairkit.optim.fused import align_state
 from kairkit.weights.tensorfile import load_tensors
 
 logger = logging.getLogger("train")
@@ -55,7 +56,4 @@ def set_optimizer_state(optimizer: Optimizer, saved: Any, source: str, *, keep_s
     for group, loaded in zip(held, optimizer.param_groups):  # torch makes new ones, and a task may hold the old
         group.update(loaded)
     optimizer.param_groups = held
-    for parameter, moments in optimizer.state.items():  # fused kernels take the memory layouts to be alike
-        for name, moment in moments.items():
-            if isinstance(moment, torch.Tensor) and moment.ndim > 1 and moment.shape == parameter.shape:
-                moments[name] = torch.empty_like(parameter, dtype=moment.dtype).copy_(moment)
+    align_state(optimizer)

@@ -6,13 +6,14 @@ from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeFloat
 from torch import nn
-from torch.optim import Optimizer
+from torch.optim import SGD, Adam, Optimizer
 
 from kairkit.config.registry import Registry
 from kairkit.config.schema import Block, Options
 from kairkit.config.user_code import is_reference
 from kairkit.core.backends import backend_of
 from kairkit.core.errors import InputError
+from kairkit.optim.fused import can_fuse, has_sparse_gradients, prepare_fused, steps_as
 from kairkit.optim.lars import Groups
 from kairkit.optim.schedules import ScheduleOptions
 
@@ -68,7 +69,8 @@ def optimizer_declarations(label: str) -> tuple[Block, Block]:
 def build_optimizer(modules: Iterable[nn.Module], opt_train: Mapping[str, Any], label: str) -> Optimizer:
     """An optimiser of the modules' trainable parameters, in their order: optimiser files go by position."""
     options = OptimizerOptions.read(opt_train, f"{label}_optimizer_", "train")
-    parameters = [parameter for parameter in nn.ModuleList(modules).parameters() if parameter.requires_grad]
+    networks = nn.ModuleList(modules)
+    parameters = [parameter for parameter in networks.parameters() if parameter.requires_grad]
     if not parameters:
         raise InputError(f"Nothing to train: keep a network with trainable parameters in self.net{label}.")
     groups: Groups = [{"params": parameters}]
@@ -78,13 +80,18 @@ def build_optimizer(modules: Iterable[nn.Module], opt_train: Mapping[str, Any], 
             {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},
         ]
     kind, key = OPTIMIZERS.resolve(options.type), f"train.{label}_optimizer"
-    fused = bool(opt_train.get("fast")) and backend_of(parameters[0].device).fuses_optimizers
+    # Only fused kernels can skip a step on a GPU without a wait. A CPU keeps KAIR's numbers unless `fast`.
+    wanted = opt_train.get("fast") or (backend_of(parameters[0].device).is_gpu and steps_as(kind, Adam, SGD))
+    ruled_out = options.args.get("foreach") or options.args.get("differentiable") or has_sparse_gradients(networks)
+    fused = bool(wanted) and not ruled_out and can_fuse(parameters)
     try:
         optimizer = kind(groups, **_arguments(kind, options, fused))
     except (TypeError, ValueError) as error:
         raise InputError(f"{key}_type: {options.type} does not take the options {key}_*: {error}") from error
     if not isinstance(optimizer, Optimizer):
         raise InputError(f"{key}_type: {options.type} gives a {type(optimizer).__name__}, not a torch.optim.Optimizer.")
+    if isinstance(optimizer, Adam | SGD) and optimizer.defaults.get("fused"):
+        prepare_fused(optimizer)
     return optimizer
 
 
