@@ -48,23 +48,30 @@ def train(opt: dict[str, Any]) -> int:
 
         with (
             loader.steps(step + 1, run.last_step, pin_memory=model.stepper.backend.copies_ahead) as batches,
-            closing(Progress(step, run.last_step)) as progress,
+            closing(Progress(step, run.last_step, model.stepper.backend.stopwatch())) as progress,
         ):
             batches = progress.timed(model.stepper.prefetch(batches))
             while not (status := run.stop_status()) and not run.stalled() and (batch := next(batches, None)):
                 step += 1
                 model.train_step(batch, step)
-                progress.advance(model.current_log() or {}, model.current_learning_rate())
+                progress.advance(model.stepper.last_log(), model.current_learning_rate())
 
-                if run.every(run.options.checkpoint_print, step):
+                logs = run.every(run.options.checkpoint_print, step)
+                saves, validates = run.every(run.options.checkpoint_save, step), validation.due(step)
+                if logs or saves or validates or step == first + 1:  # in between, nothing waits for a GPU
+                    with progress.catching_up():
+                        model.stepper.settle()
+                if logs:
                     run.log(model, step, loader.stream.epoch(step), progress.figures())
                 elif step == first + 1:
                     progress.announce_first(model.current_log() or {}, run.options.checkpoint_print)
-                if run.every(run.options.checkpoint_save, step):
+                if saves:
                     run.save(model, step)
-                if validation.due(step):
+                if validates:
                     validation(step, loader.stream.epoch(step))
 
+            with progress.catching_up():
+                model.stepper.settle()
             run.save(model, step)
             validation.finish(step, progress.figures())
             progress.report()
@@ -118,6 +125,7 @@ def check(opt: dict[str, Any]) -> int:
     model.reach_step(0)
     with loader.steps(1, 1) as batches:
         model.train_step(next(batches), 1)
+    model.stepper.settle()
     if model.stepper.guard.in_a_row:
         raise InputError(f"{opt['opt_path']}: the first step is not finite: {dict(model.current_log())}")
     try_one_sample(model, test_loaders, opt["train"]["best_metric"], opt["train"]["best_mode"])

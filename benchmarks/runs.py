@@ -76,7 +76,7 @@ def train(recipe: Recipe, warm_up: int, steps: int, after_step: Callable[[int], 
     def note(progress: Progress, *arguments: Any) -> None:
         advance(progress, *arguments)
         if progress._step in (warm_up, warm_up + steps):
-            marks.append((now(), progress._waiting))
+            marks.append((now(), progress._idle.seconds()))
         after_step(progress._step)
 
     with tempfile.TemporaryDirectory() as root, patch.object(Progress, "advance", note):

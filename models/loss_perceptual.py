@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from kairkit.core.errors import InputError, raise_if_out_of_memory, some
 from kairkit.core.files import StrPath, user_path
+from kairkit.core.nested import map_tensors
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -74,6 +75,9 @@ class PerceptualLoss(nn.Module):
         lossfn_type: `l1`; anything else means the mean squared difference.
     """
 
+    precision = torch.float32
+    """Of VGG19's passes in training. The distance is always taken in float32."""
+
     def __init__(
         self,
         feature_layer: int | Sequence[int] = (2, 7, 16, 25, 34),
@@ -89,10 +93,16 @@ class PerceptualLoss(nn.Module):
         self.lossfn = nn.L1Loss() if lossfn_type.lower() == "l1" else nn.MSELoss()
 
     def forward(self, x: Tensor, gt: Tensor) -> Tensor:
-        estimated, wanted = self.vgg(x), self.vgg(gt.detach())
+        estimated, wanted = self._features(x), self._features(gt.detach())
         if isinstance(estimated, Tensor):
             return self.lossfn(estimated, wanted)
         return torch.stack([weight * self.lossfn(a, b) for weight, a, b in zip(self.weights, estimated, wanted)]).sum()
+
+    def _features(self, x: Tensor) -> Tensor | list[Tensor]:
+        if self.precision == torch.float32 or not self.training:
+            return self.vgg(x)
+        with torch.autocast(x.device.type, self.precision):
+            return map_tensors(self.vgg(x), lambda features: features.float())
 
 
 def _one_for_each(weights: float | Sequence[float], count: int) -> list[float]:

@@ -21,9 +21,12 @@ from kairkit.core.backends import backend_of, to_device
 from kairkit.core.errors import InputError
 from kairkit.core.nested import map_tensors
 from kairkit.engine import discovery
+from kairkit.engine.gate import gated
 from kairkit.engine.renewed import Renewed
 from kairkit.engine.state import TaskState
-from kairkit.engine.stepper import ParallelOptions, StepOptions, Stepper
+from kairkit.engine.step_options import ParallelOptions, StepOptions
+from kairkit.engine.stepper import Stepper
+from kairkit.engine.tally import ReadOnUse
 from kairkit.engine.transfers import batch_as_dict
 from kairkit.engine.wrapper import Wrapper, bare
 from kairkit.inference.pictures import in_memory
@@ -97,6 +100,7 @@ class ModelBase(ABC):
     batch: dict[str, Any]
     if not TYPE_CHECKING:
         batch, L, H, E = Renewed(), Renewed(), Renewed(), Renewed()
+        log_dict = gated(ReadOnUse())
 
     def __init__(self, opt: dict[str, Any]) -> None:
         self.opt = opt
@@ -175,18 +179,21 @@ class ModelBase(ABC):
         """Run the networks on `batch` and name the losses. Their sum is minimised, and each is logged."""
         raise InputError(f"{type(self).__name__} needs compute_losses(), or else optimize_parameters() and test().")
 
+    @gated
     def optimize_parameters(self, current_step: int = 0) -> None:
         with self.stepper.updating(current_step):
             self.stepper.backward(self.compute_losses())
 
+    @gated
     def after_update(self, current_step: int) -> None:
         """Runs once the optimisers have stepped, and not after a skipped step."""
         if self._average.decay > 0 and hasattr(self, "netE"):
             self.update_E(self._average.decay_at(current_step))
 
+    @gated
     def update_E(self, decay: float = 0.999) -> None:
         if not self.stepper.guard.spoilt:
-            update_average(bare(self.netE), bare(self.netG), decay)
+            update_average(bare(self.netE), bare(self.netG), decay, self.stepper.guard.gate)
 
     def update_learning_rate(self, n: int) -> None:
         with warnings.catch_warnings():  # torch's own schedulers frown on being told the step, as KAIR tells them
@@ -198,6 +205,7 @@ class ModelBase(ABC):
         first = self.schedulers[0].optimizer if self.schedulers else next(iter(discovery.optimizers(self).values()))
         return float(first.param_groups[0]["lr"])
 
+    @gated
     def current_log(self) -> dict[str, float]:
         return self.log_dict
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from kairkit.config.registry import Choice
 from kairkit.config.schema import Block, Options
+from kairkit.engine.gate import gated
 from kairkit.optim.optimizers import optimizer_declarations
 
 from .loss_gan import GANLoss
@@ -108,12 +109,16 @@ class ModelGAN(ModelPlain):
                 options.F_use_range_norm,
                 options.F_vgg_path,
             ).to(self.device)
+            if self.stepper.options.fast:
+                self.F_lossfn.precision = self.stepper.dtype
+                self.stepper.lay_out(self.F_lossfn)
         self.D_lossfn = GANLoss(options.gan_type).to(self.device)
         self.D_lossfn_weight = options.D_lossfn_weight
         self.D_update_ratio = options.D_update_ratio or 1
         self.D_init_iters = options.D_init_iters
         self._relativistic = options.gan_type == "ragan"
 
+    @gated
     def optimize_parameters(self, current_step: int = 0) -> None:
         """Neither gradient depends on the other network's update, so both optimisers step together at the end."""
         train_G = current_step % self.D_update_ratio == 0 and current_step > self.D_init_iters

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from kairkit.config.schema import Block, Options
 from kairkit.core import ranks
 from kairkit.core.errors import InputError
+from kairkit.engine.gate import gated
 from kairkit.optim.ema import update_average
 
 from .loss_contrastive import gather, info_nce
@@ -104,10 +105,13 @@ class ModelMoCo(ModelContrastive):
         shuffled = gather(torch.cat([self.netK(part) for part in share.tensor_split(parts)]))
         return F.normalize(shuffled[order.argsort()], dim=1)
 
+    @gated
     @torch.no_grad()
     def after_update(self, current_step: int) -> None:
-        self.netQueue.push(torch.cat(self._keys))
+        self.netQueue.push(torch.cat(self._keys))  # into buffers, which the guard puts back after a spoilt step
         self._keys = []
         # Parameters alone: the key encoder's statistics follow its own passes.
-        torch._foreach_lerp_(list(self.netK.parameters()), list(self.netG.parameters()), 1 - self.options.key_momentum)
+        self.stepper.guard.gate.lerp_(
+            [*self.netK.parameters()], [*self.netG.parameters()], 1 - self.options.key_momentum
+        )
         super().after_update(current_step)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from kairkit.config.schema import Block, Options
 from kairkit.core.errors import InputError
+from kairkit.engine.gate import gated
 from kairkit.engine.transfers import batch_as_dict
 from kairkit.inference.agreement import has_own_hook
 from kairkit.inference.pictures import Restore, in_memory
@@ -91,13 +92,15 @@ class ModelPlain(ModelBase):
         parts = self.stepper.parts if getattr(self.G_lossfn, "reduction", None) == "sum" else 1
         return self.G_lossfn_weight * parts * self.G_lossfn(self.E, self.H)
 
+    @gated
     def after_update(self, current_step: int) -> None:
         save_every = self.opt_train.get("checkpoint_save")
         if not save_every or current_step % save_every:  # as in KAIR, a step that is saved is left alone
             options = self._regularizers
             for every, nudge in ((options.orthstep, regularizer_orth), (options.clipstep, regularizer_clip)):
                 if every > 0 and current_step % every == 0:
-                    self.netG.apply(nudge)
+                    with self.stepper.guard.gate.changing(self.netG.parameters()):
+                        self.netG.apply(nudge)
         super().after_update(current_step)
 
     def test(self) -> None:

@@ -2,13 +2,58 @@
 
 import os
 import platform
+import time
+from collections import deque
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from kairkit.core.settings import EXACT_FLOAT32
+
+
+class Stopwatch:
+    """Adds up the time for which the device stands idle between `start` and `stop`, where the host gives it no work."""
+
+    def __init__(self) -> None:
+        self._seconds = 0.0
+
+    def start(self) -> None:
+        self._started: Any = time.perf_counter()
+
+    def stop(self) -> None:
+        self._seconds += time.perf_counter() - self._started
+
+    def seconds(self) -> float:
+        return self._seconds
+
+
+class CudaStopwatch(Stopwatch):
+    """By the GPU's own clock, since it may be busy with earlier steps. A span counts once the GPU has got past it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._spans: deque[tuple[Any, Any]] = deque()
+
+    def start(self) -> None:
+        self._started = self._mark()
+
+    def stop(self) -> None:
+        self._spans.append((self._started, self._mark()))
+        self.seconds()
+
+    def seconds(self) -> float:
+        while self._spans and self._spans[0][1].query():
+            start, stop = self._spans.popleft()
+            self._seconds += start.elapsed_time(stop) / 1000
+        return self._seconds
+
+    def _mark(self) -> Any:
+        event = torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event
 
 
 class Backend:
@@ -20,6 +65,9 @@ class Backend:
     takes_channels_last = True
     copies_ahead = False
     """Whether batches lie in pinned memory, and are copied without waiting for the device."""
+    runs_ahead = False
+    """Whether the host goes on to the next step before it knows if this one was finite."""
+    stopwatch = Stopwatch
     head_multiple = 1
     """Fused attention takes only heads whose width is a multiple of this."""
     most_heads: int | None = None
@@ -58,7 +106,8 @@ class Backend:
 
 
 class Cuda(Backend):
-    is_gpu = copies_ahead = True
+    is_gpu = copies_ahead = runs_ahead = True
+    stopwatch = CudaStopwatch
     head_multiple = 8
     most_heads = 65_535  # they are an axis of the kernel's grid
 

@@ -85,6 +85,11 @@ def largest(value: int) -> int:
     return int(tensor)
 
 
+def on_any(flag: Tensor) -> Tensor:
+    """Whether a boolean scalar is true on any rank. It stays on its device, so with NCCL nobody waits."""
+    return flag if get_world_size() == 1 else reduce_sum(flag.float()) > 0
+
+
 def on_main(action: Callable[[], T]) -> T:
     """Run `action` on rank 0. Every rank waits, and gets its result or its error."""
     result, error = None, None
@@ -125,7 +130,7 @@ def _as_one(tensors: list[Tensor], collective: Callable[[Tensor], object]) -> No
     """Apply an in-place collective to many tensors, in one call for each type."""
     for dtype in dict.fromkeys(tensor.dtype for tensor in tensors):
         group = [tensor for tensor in tensors if tensor.dtype == dtype]
-        flat = torch.cat([tensor.reshape(-1) for tensor in group])
+        flat = torch.cat([tensor.flatten() for tensor in group])
         collective(flat)
-        for tensor, part in zip(group, flat.split([tensor.numel() for tensor in group])):
-            tensor.copy_(part.view(tensor.shape))
+        parts = flat.split([tensor.numel() for tensor in group])
+        torch._foreach_copy_(group, [part if t.ndim == 1 else part.view(t.shape) for t, part in zip(group, parts)])

@@ -75,6 +75,7 @@ class TaskState:
         return self._files.get(id(part))
 
     def as_it_stands(self) -> Start:
+        self.task.stepper.guard.tally.read()
         return Start(Graph(self.task), self._filed)
 
     @contextmanager
@@ -100,6 +101,7 @@ class TaskState:
 
     @contextmanager
     def undone_afterwards(self) -> Iterator[Rollback]:
+        self.task.stepper.guard.tally.read()  # or else the log's new figures would count as a change, and be undone
         self._modules = None
         with (
             optimizers_put_back(find(self.task, Optimizer), self._pending_gradients()),
@@ -129,6 +131,7 @@ class TaskState:
 
     def save(self, step: int) -> dict[str, Any]:
         """Run the task's `save` on rank 0, and return there what it left out. Every rank calls this."""
+        self.task.stepper.settle()
         shared: dict[str, Any] = {}
         ranks.on_main(lambda: shared.update(self._save_shared(step)))
         renewed = self.task.stepper.renewed
@@ -171,7 +174,7 @@ class TaskState:
             "folded": self._is_folded(),
             "folded_since_start": self._is_folded() and not self._folded_at_start,
             "scaler": task.stepper.scaler.state_dict(),
-            "skipped": [guard.skipped, guard.in_a_row],
+            "skipped": list(guard.tally.counts()),
             "prepared": self._prepared,
             "losses": sorted(task.stepper.loss_names),
         }
@@ -216,7 +219,7 @@ class TaskState:
             task.stepper.loss_names |= set(state["losses"])
         if state["scaler"]:
             task.stepper.scaler.load_state_dict(state["scaler"])
-        task.stepper.guard.skipped, task.stepper.guard.in_a_row = state["skipped"]
+        task.stepper.guard.tally.set_counts(*state["skipped"])
 
     def move_copies(self) -> None:
         """A copy of a wrapped network, such as a teacher, comes back from a file with the devices that it had then."""

@@ -6,56 +6,29 @@ import logging
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from kairkit.config.schema import Options
 from kairkit.core import ranks
 from kairkit.core.backends import backend_of
 from kairkit.core.devices import devices_of_process, fastest_precision, prepare_gpu
 from kairkit.core.errors import InputError, some
-from kairkit.core.nested import like_sequence
 from kairkit.core.seed import seed_generators
 from kairkit.engine.discovery import find, optimizers
+from kairkit.engine.gate import is_gated, obeys_gate
 from kairkit.engine.guard import Guard, changing_buffers
 from kairkit.engine.renewed import Renewals
-from kairkit.engine.transfers import copied_ahead, read_numbers
+from kairkit.engine.step_options import ParallelOptions, StepOptions
+from kairkit.engine.transfers import copied_ahead, micro_batches, read_numbers
 from kairkit.engine.wrapper import Wrapper, gains_from_channels_last, to_channels_last
 from kairkit.nn.synced import sync_batchnorm
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 logger = logging.getLogger("train")
-
-
-class StepOptions(Options):
-    fast: bool = False
-    """The best settings for the hardware: half precision where it is native, channels-last, fused optimisers, and on
-    a GPU TF32, cuDNN's autotuning and copies during the step. The numbers then differ from KAIR's by rounding."""
-    precision: Literal["fp32", "bf16", "fp16"] | None = None
-    """Of the networks' passes in training; `fp32` unless `fast`. Weights, losses, recurrent layers and testing stay in
-    float32."""
-    compile: bool | Literal["reduce-overhead", "max-autotune"] = False
-    """Train through `torch.compile`. The named modes use CUDA graphs, and need a task that returns its losses."""
-    accumulation_steps: PositiveInt = 1
-    """Cut each batch into this many micro-batches, to save memory. The batch and the step count stay the same."""
-    max_skipped_steps: PositiveInt = 10
-    """Stop the run after this many non-finite steps in a row."""
-    deterministic: bool = False
-    """Use deterministic GPU kernels and sum over ranks in a fixed order. On a CPU a run is repeatable anyway."""
-
-
-class ParallelOptions(Options):
-    find_unused_parameters: bool = False
-    """Let DDP look for parameters that got no gradient in a step."""
-    use_static_graph: bool = False
-    """Tell DDP that every step uses the same parameters."""
-    sync_batchnorm: bool = False
-    """Take BatchNorm's statistics over all ranks. Needs GPUs and `dist`."""
 
 
 class SteppedTask(Protocol):
@@ -80,8 +53,9 @@ class Stepper:
         self.parallel = ParallelOptions.read(task.opt)
         self.devices = devices_of_process(task.opt.get("gpu_ids"), task.opt.get("device"))
         self.backend = backend_of(self.devices[0])
-        self.guard = Guard(self.options.max_skipped_steps)
+        self.guard = Guard(self.options.max_skipped_steps, lambda: self.task.log_dict)
         self.precision = self.options.precision or (fastest_precision(self.devices[0]) if self.options.fast else "fp32")
+        self.dtype = _DTYPES[self.precision]
         self.scaler = torch.amp.GradScaler(self.devices[0].type, enabled=self.precision == "fp16")
         self.parts = 1  # micro-batches in the current step
         self.renewed = Renewals()
@@ -89,6 +63,7 @@ class Stepper:
         self.loss_names: set[str] = set()  # the entries of `compute_losses` that have been minimised
         self._part = 0
         self._active = self._updating = self._judged = False
+        self._may_run_ahead = False  # in this step
         self._objectives: list[Tensor] = []
         self._log: dict[str, Tensor] = {}
         self._watched: weakref.WeakSet[Optimizer] = weakref.WeakSet()
@@ -125,6 +100,10 @@ class Stepper:
         """With `fast`, images reach the GPU ahead of their step. Otherwise `feed_data` gets them on the CPU."""
         return copied_ahead(batches, self.devices[0]) if self.backend.copies_ahead and self.options.fast else batches
 
+    def lay_out(self, network: nn.Module) -> None:
+        if self.options.fast and gains_from_channels_last(network, self.devices[0]):
+            to_channels_last(network)
+
     def wrap(self, network: nn.Module) -> Wrapper:
         on_gpu = self.backend.is_gpu
         if self.parallel.sync_batchnorm and ranks.get_world_size() > 1:
@@ -135,12 +114,11 @@ class Stepper:
                     f"sync_batchnorm leaves out {some(left)}, which has a forward() of its own. There each rank takes "
                     "statistics over its own samples. Derive it from torch.nn.SyncBatchNorm to have it synchronised."
                 )
-        if self.options.fast and gains_from_channels_last(network, self.devices[0]):
-            to_channels_last(network)
+        self.lay_out(network)
         return Wrapper(
             network,
             self.devices,
-            _DTYPES[self.precision],
+            self.dtype,
             self.options.compile,
             find_unused_parameters=self.parallel.find_unused_parameters,
             # DDP learns a static graph in its first pass, and fails if that pass exchanges nothing.
@@ -152,14 +130,22 @@ class Stepper:
         """Feed the task each micro-batch and let it optimise."""
         seed, rank = self.task.opt_train.get("manual_seed") or 0, ranks.get_rank()
         self.renewed.stale = set(Renewals.NAMES)
-        with self._step(step, self.options.accumulation_steps) as wrappers:
-            for number, part in enumerate(_split(batch, self.parts)):
+        with self._step(step, self.options.accumulation_steps, self.backend.runs_ahead) as wrappers:
+            for number, part in enumerate(micro_batches(batch, self.parts)):
                 self._part = number
                 for wrapper in wrappers:
                     wrapper.exchange_gradients = self._part == self.parts - 1
                 seed_generators(seed, "step", step, self._part, rank, device=self.devices[0])
                 self.task.feed_data(part)
                 self.task.optimize_parameters(step)
+
+    def settle(self) -> None:
+        """Wait for the steps so far, report those that were skipped, and stop after too many. Every rank calls this."""
+        self.guard.tally.settle()
+
+    def last_log(self) -> Mapping[str, float]:
+        """The task's log as of the last wait for the device."""
+        return vars(self.task)["log_dict"] if self.guard.tally.is_behind() else self.task.current_log() or {}
 
     @contextmanager
     def updating(self, step: int) -> Iterator[None]:
@@ -197,7 +183,7 @@ class Stepper:
             self._log[name] = self._log[name] + share if name in self._log else share
 
     @contextmanager
-    def _step(self, step: int, parts: int) -> Iterator[list[Wrapper]]:
+    def _step(self, step: int, parts: int, may_run_ahead: bool = False) -> Iterator[list[Wrapper]]:
         if self._uses_graphs:
             torch.compiler.cudagraph_mark_step_begin()
         wrappers = list(find(self.task, Wrapper).values())
@@ -210,19 +196,26 @@ class Stepper:
                 optimizer.register_step_pre_hook(self._before_own_step)
         self.guard.begin(module for name, module in find(self.task, nn.Module).items() if name != "netE")
         self.parts, self._part, self._objectives, self._log = parts, 0, [], {}
-        self._active, self._judged = True, False
+        self._active, self._judged, self._may_run_ahead = True, False, may_run_ahead
         self.stepped.clear()
         try:
             yield wrappers
-            if not self._judged:
-                self.guard.passes([])
-            overflow_is_usual = self.guard.spoilt and self.scaler.is_enabled() and self.scaler.get_scale() > 1
-            self.guard.end(step, self.task.current_log() or {}, overflow_is_usual)
+            self._end(step)
         finally:
-            self._active, self.parts, self.guard.spoilt = False, 1, False
+            self._active, self.parts = False, 1
+            self.guard.forget_verdict()
             self.renewed.stale.clear()
         if ranks.get_world_size() > 1:
             ranks.copy_from_main(changing_buffers(wrappers))
+
+    def _end(self, step: int) -> None:
+        if self.guard.gate.spoilt is not None:
+            self.guard.end_on_device(step, self._log, self.scaler)
+            return
+        if not self._judged:
+            self.guard.passes([])
+        overflow_is_usual = self.guard.spoilt and self.scaler.is_enabled() and self.scaler.get_scale() > 1
+        self.guard.end(step, self.task.current_log() or {}, overflow_is_usual)
 
     def _update(self, step: int) -> None:
         ready = {label: (o, p) for label, o in optimizers(self.task).items() if (p := self._with_gradients(o))}
@@ -231,22 +224,31 @@ class Stepper:
                 raise InputError("LBFGS needs a closure. Step it in an optimize_parameters() of your own.")
             self.scaler.unscale_(optimizer)
         gradients = [p.grad for _, parameters in ready.values() for p in parameters if p.grad is not None]
-        # The step's one wait for the device: what follows must not happen after a spoilt step.
-        numbers = read_numbers([*self._log.values(), *self.guard.norms(gradients, self._objectives)])
-        self.task.log_dict.update(zip(self._log, numbers))
-        passed, self._judged = self.guard.judge(numbers[len(self._log) :]), True
+        goes_on, self._judged = self._judge([optimizer for optimizer, _ in ready.values()], gradients), True
         self._updating = True
         try:
-            for label, (optimizer, parameters) in ready.items() if passed else ():
+            for label, (optimizer, parameters) in ready.items() if goes_on else ():
                 if (limit := self.task.opt_train.get(f"{label}_optimizer_clipgrad") or 0) > 0:
                     nn.utils.clip_grad_norm_(parameters, limit)
-                self.scaler.step(optimizer)
+                self.guard.gate.step(optimizer)  # the scaler would wait to learn what the guard has judged
         finally:
             self._updating = False
         if ready:
             self.scaler.update()
-        if passed:
+        if goes_on:
             self.task.after_update(step)
+
+    def _judge(self, stepping: list[Optimizer], gradients: list[Tensor]) -> bool:
+        """Whether to go on with the update: always, if the device can skip it. Otherwise the step waits here."""
+        if self._may_run_ahead:
+            can_skip = bool(gradients) and not self._judged and is_gated(self.task) and all(map(obeys_gate, stepping))
+            can_skip = can_skip and {tensor.device for tensor in (*gradients, *self._objectives)} == {self.devices[0]}
+            if not ranks.largest(not can_skip):  # between the hosts: the two ways exchange other things
+                self.guard.judge_on_device(gradients, self._objectives)
+                return True
+        numbers = read_numbers([*self._log.values(), *self.guard.norms(gradients, self._objectives)])
+        self.task.log_dict.update(zip(self._log, numbers))
+        return self.guard.judge(numbers[len(self._log) :])
 
     def _before_own_step(self, optimizer: Optimizer, *_: Any) -> None:
         """Guard a subclass that calls `backward` and `step` itself: without gradients, its step does nothing."""
@@ -271,17 +273,3 @@ class Stepper:
             exchanged = set().union(*(wrapper.exchanged for wrapper in find(self.task, Wrapper).values()))
             ranks.gather_grad(parameter for parameter in parameters if id(parameter) not in exchanged)
         return parameters
-
-
-def _split(batch: Any, parts: int) -> list[Any]:
-    """Cut tensors and lists of names along the batch axis."""
-    if parts == 1:
-        return [batch]
-    if isinstance(batch, Mapping):
-        return [dict(zip(batch, values)) for values in zip(*(_split(value, parts) for value in batch.values()))]
-    if isinstance(batch, list | tuple) and not isinstance(batch[0], str):  # collated member by member
-        return [like_sequence(batch, values) for values in zip(*(_split(value, parts) for value in batch))]
-    if len(batch) % parts:
-        raise InputError(f"train.accumulation_steps: {parts} does not divide the {len(batch)} samples of each process.")
-    size = len(batch) // parts
-    return [batch[start : start + size] for start in range(0, len(batch), size)]

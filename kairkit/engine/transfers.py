@@ -1,4 +1,4 @@
-"""Moving data to and from a GPU with as little waiting as possible."""
+"""Cutting batches, and moving data to and from a GPU with as little waiting as possible."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,13 +8,27 @@ import torch
 from torch import Tensor
 
 from kairkit.core.errors import InputError
-from kairkit.core.nested import map_tensors
+from kairkit.core.nested import like_sequence, map_tensors
 
 
 def batch_as_dict(batch: object) -> dict[str, Any]:
     if not isinstance(batch, Mapping):
         raise InputError("A dataset's sample must be a dict, such as {'L': input, 'H': target}.")
     return dict(batch)
+
+
+def micro_batches(batch: Any, parts: int) -> list[Any]:
+    """Cut tensors and lists of names along the batch axis."""
+    if parts == 1:
+        return [batch]
+    if isinstance(batch, Mapping):
+        return [dict(zip(batch, values)) for values in zip(*(micro_batches(value, parts) for value in batch.values()))]
+    if isinstance(batch, list | tuple) and not isinstance(batch[0], str):  # collated member by member
+        return [like_sequence(batch, values) for values in zip(*(micro_batches(value, parts) for value in batch))]
+    if len(batch) % parts:
+        raise InputError(f"train.accumulation_steps: {parts} does not divide the {len(batch)} samples of each process.")
+    size = len(batch) // parts
+    return [batch[start : start + size] for start in range(0, len(batch), size)]
 
 
 def copied_ahead(batches: Iterable[Any], device: torch.device) -> Iterator[Any]:

@@ -1,7 +1,7 @@
 """E, the moving average of G's weights."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from pydantic import Field
@@ -20,8 +20,15 @@ class AverageOptions(Options):
         return min(self.decay, (1 + step) / (10 + step)) if self.warmup else self.decay
 
 
+class Gate(Protocol):
+    """Makes these changes unless the step is spoilt."""
+
+    def lerp_(self, targets: list[Tensor], sources: list[Tensor], weight: float) -> None: ...
+    def copy_(self, targets: list[Tensor], sources: list[Tensor]) -> None: ...
+
+
 @torch.no_grad()
-def update_average(average: nn.Module, network: nn.Module, decay: float) -> None:
+def update_average(average: nn.Module, network: nn.Module, decay: float, gate: Gate | None = None) -> None:
     """Move the parameters towards the network's, matched by name, and copy its buffers. A decay of 0 copies all."""
     groups: dict[tuple[bool, torch.dtype], tuple[list[Tensor], list[Tensor]]] = defaultdict(lambda: ([], []))
     for target, source in _matching_tensors(average, network):
@@ -31,9 +38,9 @@ def update_average(average: nn.Module, network: nn.Module, decay: float) -> None
         sources.append(source)
     for (moves, _), (targets, sources) in groups.items():
         if moves:
-            torch._foreach_lerp_(targets, sources, 1 - decay)
+            (gate.lerp_ if gate else torch._foreach_lerp_)(targets, sources, 1 - decay)
         else:
-            torch._foreach_copy_(targets, sources)
+            (gate.copy_ if gate else torch._foreach_copy_)(targets, sources)
 
 
 def _matching_tensors(average: nn.Module, network: nn.Module) -> list[tuple[Tensor, Tensor]]:

@@ -4,10 +4,12 @@ import logging
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TypeVar
 
 from tqdm import tqdm
 
+from kairkit.core.backends import Stopwatch
 from kairkit.core.ranks import get_rank
 
 T = TypeVar("T")
@@ -18,10 +20,13 @@ logger = logging.getLogger("train")
 
 
 class Progress:
-    def __init__(self, done: int, total: int | None) -> None:
+    """Waiting for data is the time for which the device stands idle, as its `stopwatch` measures it."""
+
+    def __init__(self, done: int, total: int | None, stopwatch: Stopwatch | None = None) -> None:
         self.total = total
         self._first = self._step = done
-        self._waiting = self._working = 0.0
+        self._idle = stopwatch or Stopwatch()
+        self._seconds = 0.0  # of training, with the waiting
         self._last_line = time.monotonic()
         shown = bool(sys.stderr and sys.stderr.isatty()) and get_rank() == 0
         tqdm.monitor_interval = 0
@@ -29,17 +34,27 @@ class Progress:
 
     def timed(self, batches: Iterable[T]) -> Iterator[T]:
         """`batches`, noting how long each is waited for."""
-        self._asked = time.perf_counter()
+        self._ask()
         for batch in batches:
-            self._received = time.perf_counter()
+            self._idle.stop()
             yield batch
-            self._asked = time.perf_counter()
+            self._ask()
+
+    def _ask(self) -> None:
+        self._asked = time.perf_counter()
+        self._idle.start()
+
+    @contextmanager
+    def catching_up(self) -> Iterator[None]:
+        """Around a wait for steps that are counted already, and that the device is still working on."""
+        began = time.perf_counter()
+        yield
+        self._seconds += time.perf_counter() - began
 
     def advance(self, log: Mapping[str, float], rate: float) -> None:
         """Count a step. Saving and validation come after this, and so do not count as training time."""
         self._step += 1
-        self._waiting += self._received - self._asked
-        self._working += time.perf_counter() - self._received
+        self._seconds += time.perf_counter() - self._asked
         if not self._bar.disable:
             losses = " ".join(f"{name} {float(value):.3g}" for name, value in list(log.items())[:2])
             self._bar.set_postfix_str(f"{losses} lr {rate:.2g} data wait {self.waiting_share:.0%}", refresh=False)
@@ -51,15 +66,15 @@ class Progress:
         """So that a run with few lines shows at once that it trains."""
         losses = "".join(f", {name} {float(value):.3e}" for name, value in log.items())
         then = f" From here on there is a line every {interval:,} steps." if interval else ""
-        logger.info(f"The first step, {self._step:,}, took {self._waiting + self._working:.2g} s{losses}.{then}")
+        logger.info(f"The first step, {self._step:,}, took {self._seconds:.2g} s{losses}.{then}")
 
     @property
     def waiting_share(self) -> float:
-        return self._waiting / (self._waiting + self._working or 1)
+        return min(self._idle.seconds() / (self._seconds or 1), 1)
 
     @property
     def steps_per_second(self) -> float:
-        return (self._step - self._first) / (self._waiting + self._working or 1)
+        return (self._step - self._first) / (self._seconds or 1)
 
     def figures(self) -> dict[str, float]:
         return {"steps_per_second": self.steps_per_second, "waiting_for_data": self.waiting_share}

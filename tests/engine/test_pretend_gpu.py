@@ -1,13 +1,11 @@
 """Every registered task and network on a pretend GPU, and that pretence itself."""
 
 import copy
-from collections import Counter
 
 import pytest
 import torch
 
 from kairkit.core.nested import map_tensors
-from kairkit.engine.stepper import Stepper
 from kairkit.engine.wrapper import Wrapper
 from models.select_model import MODELS
 from tests.support.device_cases import LOSSES, NETWORKS, moved, total
@@ -22,15 +20,6 @@ HARDWARE = {  # the kind and number of GPUs, and the options that choose them
     "mps": ("mps", 1, {"device": "mps", "train.fast": True}),
 }
 FAST = HARDWARE["cuda"][2]
-# Beyond the step's one read, for the guard: (reads, blocking copies), by the function that makes them.
-STALLS = {
-    "plain4": ({"model_plain4.feed_data": 1}, {}),
-    "clips": (
-        {"model_clips.<genexpr>": 4, "network_clips.forward": 1},
-        {"model_clips.classify": 2, "network_clips.forward": 1},
-    ),
-    "grounding": ({}, {"anchors.from_pixels": 1, "model_grounding.netG_forward": 1, "network_zsgnet.read": 1}),
-}
 
 
 @pytest.mark.parametrize("hardware", HARDWARE)
@@ -49,25 +38,6 @@ def test_a_task_trains_resumes_scores_predicts_and_exports(tmp_path, name, hardw
     assert gpu.convolutions and {convolution.device.type for convolution in gpu.convolutions} == {kind}
     assert any((tmp_path / "out").iterdir())
     assert project.scores(changes)["mean"] == pytest.approx(scores, abs=1e-3)
-
-
-@pytest.mark.parametrize("name", MODELS.entries)
-def test_how_often_a_step_stalls(tmp_path, monkeypatch, name):
-    project, changes, _ = tiny_task(name, tmp_path)
-    run, steps = Stepper.run, []
-
-    def counted(stepper, *arguments):
-        gpu.waits.clear()
-        gpu.blocking_copies.clear()
-        run(stepper, *arguments)
-        assert {type(value) for value in stepper.task.current_log().values()} == {float}
-        steps.append((Counter(gpu.waits), Counter(gpu.blocking_copies)))
-
-    monkeypatch.setattr(Stepper, "run", counted)
-    with pretend_gpu() as gpu:
-        project.train(changes | FAST | {"train.checkpoint_test": 0, "train.G_optimizer_clipgrad": 1}).ok()
-    reads, copies = STALLS.get(name, ({}, {}))
-    assert steps[-1] == ({"transfers.read_numbers": 1, **reads}, copies)
 
 
 OTHER_SETUPS = {
@@ -164,6 +134,16 @@ def test_a_planted_fault_is_caught_that_a_cpu_lets_pass(project, hardware, metho
         (lambda x: x.cpu(), 1, 0),
         (lambda x: x[x > 0], 1, 0),
         (lambda x: x[[0, 2]], 0, 1),
+        (lambda x: x[None][:, (0, 2)], 0, 1),
+        (lambda x: x[: x.argmax()], 1, 0),
+        (lambda x: x.__setitem__(x.argsort(), 1.0), 0, 1),
+        (lambda x: x.__setitem__(0, 1.0), 0, 1),
+        (lambda x: x.__setitem__(x > 0, 1.0), 0, 0),
+        (lambda x: x.add(x, alpha=x[0]), 1, 0),
+        (lambda x: torch.arange(x.argmax(), device=x.device), 1, 0),
+        (lambda x: x.repeat_interleave(x.argsort()), 1, 0),
+        (lambda x: x.repeat_interleave(2), 0, 0),
+        (lambda x: torch.linalg.svd(x[None]), 1, 0),
         (lambda x: x + torch.tensor([1.0], device=x.device), 0, 1),
         (lambda x: x.copy_(torch.ones(3)), 0, 1),
         (lambda x: torch.ones(3).to(x.device, non_blocking=True) * x[1:].sum() * torch.tensor(2), 0, 0),

@@ -4,23 +4,29 @@ It fails where a GPU would, on tensors of two devices in one operation, and note
 knows nothing of kernels, memory or timing, and does not look into backward passes.
 """
 
+import inspect
 import sys
+import time
 import traceback
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 import torch
 import torch._dynamo  # on import it notes many of torch's functions, which must not be the stand-ins below
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader
 
 CPU = torch.device("cpu")
 
 _READS = {"item", "tolist", "__bool__", "__float__", "__int__", "__index__", "__format__", "__repr__", "__contains__",
-          "equal", "allclose", "nonzero", "argwhere", "unique", "masked_select", "bincount"}  # fmt: skip
+          "equal", "allclose", "nonzero", "argwhere", "unique", "masked_select", "bincount", "is_nonzero",
+          "unique_consecutive", "svd", "inverse", "linalg_svd", "linalg_inv", "linalg_solve", "linalg_cholesky",
+          "linalg_eigh"}  # fmt: skip
 _UNCHECKED = {"_parse_to", "_has_compatible_shallow_copy_type", "set data", "backward", "is_same_size"}
 _SHAPED_AS = {"view_as", "expand_as", "reshape_as"}
 _RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
@@ -62,6 +68,19 @@ def _name(function):
     """A property's accessors are `get device`, `set data` and so on."""
     name = getattr(function, "__name__", "")
     return f"{name[2:5]} {getattr(function.__self__, '__name__', '')}" if name in ("__get__", "__set__") else name
+
+
+def _reads_its_arguments(name, args, kwargs):
+    """For the size of its result, or for a number that its kernel takes from the host."""
+    if name == "repeat_interleave":
+        repeats = kwargs.get("repeats", args[min(1, len(args) - 1)])
+        return isinstance(repeats, Tensor) and kwargs.get("output_size") is None
+    if name == "one_hot":
+        return kwargs.get("num_classes", args[1] if len(args) > 1 else -1) < 0
+    numbers = [kwargs.get("alpha"), kwargs.get("value")]
+    if name in ("arange", "linspace", "full", "masked_fill", "masked_fill_"):
+        numbers += args[2:] if "fill" in name else args
+    return (name == "where" and len(args) == 1) or any(_place(number) != CPU for number in _tensors(numbers))
 
 
 def _caller():
@@ -109,6 +128,8 @@ class PretendGpu(TorchFunctionMode):
             return function(*args, **kwargs)
         if name in ("__getitem__", "__setitem__"):
             self._index(*args)
+            if name == "__setitem__" and _place(args[0]) != CPU and not isinstance(args[2], Tensor):
+                self._assign_number(*args[:2])
             return self._tag(function(*args), _place(args[0]))
         return self._compute(name, function, args, kwargs, tensors, device)
 
@@ -129,7 +150,7 @@ class PretendGpu(TorchFunctionMode):
             raise DeviceFault(f"{name} on {device}")
         if name in _RECURRENT and torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") != torch.half:
             raise DeviceFault(f"cuDNN would run this {name} in fp16")
-        if name in _READS or (name == "where" and len(args) == 1):
+        if name in _READS or _reads_its_arguments(name, args, kwargs):
             self.waits.append(_caller())
         if name == "new_tensor":
             self._copy(CPU, device, non_blocking=False)
@@ -176,6 +197,8 @@ class PretendGpu(TorchFunctionMode):
         if (device := _device(kwargs["device"])).type == "meta":
             return function(*args, **kwargs)
         result = function(*args, **kwargs | {"device": CPU})
+        if _reads_its_arguments(name, args, kwargs):
+            self.waits.append(_caller())
         if name in _FROM_DATA:
             source = _place(args[-1]) if isinstance(args[-1], Tensor) else CPU
             self._copy(source, device, non_blocking=False)
@@ -190,7 +213,10 @@ class PretendGpu(TorchFunctionMode):
             place = _place(part) if isinstance(part, Tensor) else CPU
             if isinstance(part, Tensor) and part.ndim == 0:
                 self._copy(place, CPU, non_blocking=False)
-            elif isinstance(part, Tensor | list):
+            elif isinstance(part, slice):
+                for bound in _tensors((part.start, part.stop, part.step)):
+                    self._copy(_place(bound), CPU, non_blocking=False)
+            elif isinstance(part, Tensor | list | tuple | range | np.ndarray):
                 if place not in (CPU, device):
                     raise DeviceFault(f"an index on {place} for a tensor on {device}")
                 is_mask = isinstance(part, Tensor) and part.dtype == torch.bool and place != CPU and value is None
@@ -201,6 +227,14 @@ class PretendGpu(TorchFunctionMode):
                 raise DeviceFault(f"values on {_place(value)} for a tensor on {device}")
             self._copy(_place(value), device, non_blocking=False)
 
+    def _assign_number(self, tensor, index):
+        """A slice or a mask is filled. For one element, or for picked ones, the number is copied to the device."""
+        parts = index if isinstance(index, tuple) else (index,)
+        picks = [part for part in parts if isinstance(part, list) or (isinstance(part, Tensor) and part.ndim)]
+        is_mask = len(picks) == 1 and getattr(picks[0], "dtype", None) == torch.bool
+        if (picks and not is_mask) or tensor[index].ndim == 0:
+            self._copy(CPU, _place(tensor), non_blocking=False)
+
 
 class _Autocast(torch.autocast):
     """The CPU's autocast stands in, with a GPU's default type."""
@@ -209,6 +243,22 @@ class _Autocast(torch.autocast):
         if device_type != "cpu" and dtype is None:
             dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float16
         super().__init__("cpu", dtype, enabled, **options)
+
+
+class _Event:
+    """The pretend GPU is never behind its host."""
+
+    def __init__(self, enable_timing=False):
+        self.time = None
+
+    def record(self):
+        self.time = time.perf_counter()
+
+    def query(self):
+        return True
+
+    def elapsed_time(self, later):
+        return 1000 * (later.time - self.time)
 
 
 @contextmanager
@@ -262,6 +312,8 @@ def _pretend_cuda(patch, gpu):
         "is_bf16_supported": lambda including_emulation: True,
         "get_device_name": lambda device: "a pretend GPU",
         "get_device_properties": lambda device: SimpleNamespace(total_memory=8 << 30),
+        "Event": _Event,
+        "synchronize": lambda device=None: gpu.waits.append(_caller()),
         "Stream": torch.cpu.Stream,
         "stream": lambda stream: nullcontext(),
         "current_stream": torch.cpu.current_stream,
@@ -271,6 +323,19 @@ def _pretend_cuda(patch, gpu):
     patch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
     patch.setattr(torch.backends.cudnn, "is_acceptable", lambda tensor: False)
     _pretend_data_parallel(patch, gpu)
+    _pretend_ddp(patch)
+
+
+def _pretend_ddp(patch):
+    """DDP itself sees the CPU's tensors that they are, and gloo stands in for NCCL."""
+    build = DistributedDataParallel.__init__
+
+    def on_the_cpu(self, module, device_ids=None, **options):
+        with torch._C.DisableTorchFunction():
+            build(self, module, **options)
+
+    on_the_cpu.__signature__ = inspect.signature(build)
+    patch.setattr(DistributedDataParallel, "__init__", on_the_cpu)
 
 
 def _pretend_data_parallel(patch, gpu):
