@@ -1,43 +1,61 @@
-"""Time and memory to open a paired training set, as its number of files grows: python benchmarks/many_files.py"""
+"""How a start grows with the number of files: `main_train.py` with `sr` and one step, once torch is imported."""
 
-import argparse
+import os
 import sys
-import tempfile
-import time
-import tracemalloc
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
+import runs
+from measure import alone, parser_for, scratch, spread, table, timed
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+import main_train
+from kairkit.media.imageio import write_image
 
-from data.select_dataset import DATASETS, define_Dataset
-from kairkit.media.imageio import encode_image
+LINKS = 1000  # to one file, as NTFS allows no more
+
+
+def add_names(folder: Path, numbers: range, suffix: str, side: int) -> None:
+    for number in numbers:
+        path = os.path.join(folder, f"{number:07}{suffix}.png")
+        if (number - numbers.start) % LINKS == 0:
+            write_image(original := path, np.zeros((side, side, 3), np.uint8))
+        else:
+            os.link(original, path)
+
+
+def peak_bytes() -> int:
+    if psutil.WINDOWS:
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def start(recipe: runs.Recipe) -> Iterator[tuple[float, int]]:
+    yield timed(partial(runs.run_command, main_train, *recipe.flags)).cpu, peak_bytes()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, nargs="+", default=[10_000, 100_000])
-    counts = sorted(parser.parse_args().pairs)
-    H, L = (encode_image("a.png", np.zeros((side, side, 3), np.uint8)) for side in (16, 8))
-    DATASETS.resolve("sr")  # imports torch, which would count as the first set's memory
-
-    with tempfile.TemporaryDirectory() as name:
-        folders = {key: Path(name, key) for key in ("dataroot_H", "dataroot_L")}
-        block = {"dataset_type": "sr", "phase": "train", "scale": 2, "H_size": 16, **folders}
-        for folder in folders.values():
-            folder.mkdir()
+    parser = parser_for(__doc__, rounds=1)
+    parser.add_argument("--files", type=int, nargs="+", default=[100, 100_000, 1_000_000])
+    arguments = parser.parse_args()
+    row = table("A start", "Images", "CPU time", "Peak memory", "As pairs", "Peak memory")
+    with scratch() as folder:
+        counts = sorted(arguments.files)
+        recipe = runs.Recipe("sr/small", {"train.total_iter": 1, "datasets.train.H_size": 16}).on(folder / "H", 4)
         for written, count in zip([0, *counts], counts):
-            for index in range(written, count):
-                (folders["dataroot_H"] / f"{index}.png").write_bytes(H)
-                (folders["dataroot_L"] / f"{index}x2.png").write_bytes(L)
-            tracemalloc.start()  # it slows Python down, so the timed pass comes after it
-            define_Dataset(block)
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-            start = time.process_time()
-            define_Dataset(block)
-            print(f"{count:,} pairs: {time.process_time() - start:.1f} s of CPU, {peak / 1e6:.0f} MB at the peak")
+            add_names(folder / "H", range(written, count), "", 16)
+            add_names(folder / "L", range(written, count), "x2", 8)
+            cells = []
+            for inputs in (None, str(folder / "L")):
+                changed = recipe.but({"datasets.train.dataroot_L": inputs, "path.root": str(folder)})
+                tasks = (f"run_{count}_{len(cells)}_{number}" for number in range(arguments.rounds))
+                seconds, peaks = zip(*(alone(partial(start, changed.but({"task": task}))) for task in tasks))
+                cells += [spread(seconds, " s"), spread((peak / 1e6 for peak in peaks), " MB")]
+            row(f"{count:,}", *cells)
 
 
 if __name__ == "__main__":
