@@ -1,6 +1,6 @@
 """What LARS and Muon share: steps over many tensors at once, which the device can skip (see `fused.py`)."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import torch
@@ -9,6 +9,8 @@ from torch.optim import Optimizer
 
 from kairkit.core.backends import backend_of
 from kairkit.optim.fused import align_gradients, align_state, can_fuse, steps_as
+
+_BATCH = 8 << 20  # numbers
 
 
 class Writer:
@@ -106,20 +108,24 @@ def gradients_of(weights: list[Tensor]) -> list[Tensor]:
     return [gradient for weight in weights if (gradient := weight.grad) is not None]
 
 
-def batches(
-    weights: Sequence[Tensor], limit: int, kind: Callable[[Tensor], Hashable] = lambda weight: None
-) -> Iterator[list[Tensor]]:
-    """Lists of one device, type and `kind`. To bound temporary memory, each is one tensor or within `limit` numbers."""
-    alike: dict[Hashable, list[Tensor]] = {}
+def batches(weights: list[Tensor], kind: Callable[[Tensor], Hashable]) -> Iterator[list[Tensor]]:
+    """Lists of one device, type and `kind`, in which tensors of one shape stay side by side.
+
+    To bound temporary memory, each is one tensor or within `_BATCH` numbers.
+    """
+    alike: dict[Hashable, dict[torch.Size, list[Tensor]]] = {}
     for weight in weights:
-        alike.setdefault((weight.device, weight.dtype, kind(weight)), []).append(weight)
-    for members in alike.values():
+        alike.setdefault((weight.device, weight.dtype, kind(weight)), {}).setdefault(weight.shape, []).append(weight)
+    for by_shape in alike.values():
         batch: list[Tensor] = []
         size = 0
-        for weight in members:
-            if batch and size + weight.numel() > limit:
-                yield batch
-                batch, size = [], 0
-            batch.append(weight)
-            size += weight.numel()
+        for shape, members in by_shape.items():
+            most = max(_BATCH // max(shape.numel(), 1), 1)
+            for start in range(0, len(members), most):
+                some = members[start : start + most]
+                if batch and size + len(some) * shape.numel() > _BATCH:
+                    yield batch
+                    batch, size = [], 0
+                batch += some
+                size += len(some) * shape.numel()
         yield batch

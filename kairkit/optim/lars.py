@@ -9,8 +9,6 @@ from kairkit.optim.batched import BatchedOptimizer, Writer, batches, gradients_o
 
 Groups = list[dict[str, Any]]
 
-_BATCH = 3 << 20  # numbers; few enough that a CPU finds them in its cache from one call to the next
-
 
 class LARS(BatchedOptimizer):
     """Layer-wise adaptive rate scaling, in SimCLR's form: the rate enters before the momentum."""
@@ -19,7 +17,7 @@ class LARS(BatchedOptimizer):
         super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay, "trust": trust})
 
     def _update(self, weights: list[Tensor], group: dict[str, Any], writer: Writer) -> None:
-        for batch in batches(weights, _BATCH, lambda weight: weight.ndim > 1):
+        for batch in batches(weights, lambda weight: weight.ndim > 1):
             updates = _scaled_updates(batch, group) if batch[0].ndim > 1 else gradients_of(batch)
             momenta = self._moments(batch, "momentum_buffer")
             writer.scale(momenta, group["momentum"])

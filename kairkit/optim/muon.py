@@ -14,7 +14,7 @@ _NARROWEST = 16  # a first or last layer has too few rows or columns to gain
 _QUINTIC = (3.4445, -4.7750, 2.0315)
 _ADAM_RMS = 0.2  # of Adam's usual update, so that one rate serves both kinds (Liu et al., 2025)
 _EPSILON = 1e-8
-_BATCH = 8 << 20  # numbers
+_LEAST_NORM = 1e-12
 
 
 class Muon(BatchedOptimizer):
@@ -32,8 +32,7 @@ class Muon(BatchedOptimizer):
                 own["step"] = int(own["step"])
 
     def _update(self, weights: list[Tensor], group: dict[str, Any], writer: Writer) -> None:
-        by_shape = sorted(weights, key=lambda weight: (weight.numel(), weight.shape))
-        for batch in batches(by_shape, _BATCH, _is_wide):
+        for batch in batches(weights, _is_wide):
             if _is_wide(batch[0]):
                 _descend(batch, self._muon_updates(batch, group, writer), group, writer)
             elif isinstance(writer, DeviceWriter):
@@ -45,11 +44,7 @@ class Muon(BatchedOptimizer):
         gradients, momenta = gradients_of(weights), self._moments(weights, "momentum_buffer")
         writer.lerp(momenta, gradients, 1 - group["momentum"])
         ahead = list(torch._foreach_lerp(gradients, momenta, group["momentum"]))  # Nesterov's
-        results: list[Tensor] = []
-        for shape, alike in groupby(ahead, key=Tensor.size):
-            matrices = torch.stack(list(alike)).flatten(2)  # n x out x (in k k)
-            results += _orthogonalize_each(matrices).view(-1, *shape).unbind()
-        torch._foreach_copy_(ahead, results)  # into the weights' layout
+        torch._foreach_copy_(ahead, _orthogonalize_all(ahead))  # back into the weights' layout
         torch._foreach_mul_(ahead, [_ADAM_RMS * max(_matrix_shape(weight)) ** 0.5 for weight in weights])
         return ahead
 
@@ -95,20 +90,30 @@ class Muon(BatchedOptimizer):
 
 def orthogonalize(matrix: Tensor) -> Tensor:
     """Five Newton-Schulz steps, which keep the singular vectors and bring the singular values near 1."""
-    linear, cubic, quintic = _QUINTIC
     if len(matrix) > matrix.shape[1]:
         return orthogonalize(matrix.T).T
-    matrix = matrix / matrix.norm().clamp_min(1e-12)
+    linear, cubic, quintic = _QUINTIC
+    matrix = matrix / matrix.norm().clamp_min(_LEAST_NORM)
     for _ in range(5):
         gram = matrix @ matrix.T
         matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
     return matrix
 
 
-def _orthogonalize_each(matrices: Tensor) -> Tensor:
-    """`orthogonalize` for a stack, n x rows x columns, which is overwritten."""
+def _orthogonalize_all(tensors: list[Tensor]) -> list[Tensor]:
+    """`orthogonalize` for each as a matrix, out x (in k k). Neighbours of one shape share their calls."""
+    stacks = [torch.stack(list(alike)).flatten(2) for _, alike in groupby(tensors, key=Tensor.size)]
+    norms = [torch.linalg.vector_norm(stack, dim=(1, 2), keepdim=True) for stack in stacks]
+    torch._foreach_clamp_min_(norms, _LEAST_NORM)
+    results: list[Tensor] = []
+    for norm in norms:  # each stack is let go once its result is there
+        results += _newton_schulz(stacks.pop(0).div_(norm)).view(-1, *tensors[len(results)].shape).unbind()
+    return results
+
+
+def _newton_schulz(matrices: Tensor) -> Tensor:
+    """For n x rows x columns, each of norm 1. They are overwritten."""
     linear, cubic, quintic = _QUINTIC
-    matrices /= torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp_min_(1e-12)
     is_tall = matrices.shape[1] > matrices.shape[2]
     now = (matrices.mT, matrices) if is_tall else (matrices, matrices.mT)  # the flat form, and its transpose
     spare = None  # two buffers take turns, so neither they nor their transposes are made again
@@ -116,8 +121,9 @@ def _orthogonalize_each(matrices: Tensor) -> Tensor:
         gram = torch.bmm(*now)
         factor = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
         result = torch.baddbmm(now[0], factor, now[0], beta=linear, out=spare[0] if spare else None)
-        now, spare = spare or (result, result.mT), now if now[0].is_contiguous() else None
-    return now[is_tall]
+        used, now = now, spare or (result, result.mT)
+        spare = used if used[0].is_contiguous() else None
+    return now[1] if is_tall else now[0]
 
 
 def _descend(weights: list[Tensor], updates: list[Tensor], group: dict[str, Any], writer: Writer) -> None:
