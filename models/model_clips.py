@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from kairkit.config.registry import Registry
 from kairkit.config.schema import Block, Options
+from kairkit.core.backends import to_device
 from kairkit.core.errors import InputError
 from kairkit.core.files import atomic_write, patiently, require_replaceable
 from kairkit.core.folders import suffix_of
@@ -26,7 +27,8 @@ from kairkit.media.csv_files import read_csv
 from kairkit.media.video import choose_frames
 
 from .model_labelling import ModelLabelling
-from .parts.clip_features import ClipFeatures
+from .network_clips import Recurrent
+from .parts.clip_features import ClipFeatures, send
 from .parts.predictions import label_files, label_of
 from .select_network import define_G, network_declarations
 
@@ -35,6 +37,8 @@ HEADS = Registry(
     {"cnn": "kairkit.models.network_clips:MeanOverTime", "rnn": "kairkit.models.network_clips:Recurrent"},
     network_declarations,
 )
+
+_CHOICES = ("frame_step", "flip", "frames", "length")  # the entries of a batch that only the host reads
 
 logger = logging.getLogger("train")
 
@@ -64,14 +68,27 @@ class ModelClips(ModelLabelling):
         network = self.get_bare_model(self.netG)
         return ClipFeatures(network.get_submodule("backbone"), vars(network)["spec"].get("backbone"), self.preparation)
 
+    def feed_data(self, data: Mapping[str, Any], need_H: bool = True) -> None:
+        super().feed_data(data, need_H)
+        if type(self) is ModelClips:  # a subclass may count on the whole batch being on the device
+            self.batch.update({key: data[key] for key in _CHOICES if key in data})
+
     def classify(self, clips: Sequence[Tensor]) -> Tensor:
         """Logits from each clip's T x C features, where T may differ."""
-        lengths = torch.tensor([len(clip) for clip in clips], device=self.device)
-        return self.netG(pad_sequence(list(clips), batch_first=True).to(self.device), lengths)
+        lengths = torch.tensor([len(clip) for clip in clips])
+        if type(self.get_bare_model(self.netG)) is not Recurrent:  # which packs, and so reads them on the host
+            lengths = to_device(lengths, self.device)
+        if not all(clip.is_cpu for clip in clips):
+            clips = [send(clip, self.device) for clip in clips]
+        return self.netG(send(pad_sequence(list(clips), batch_first=True), self.device), lengths)
 
     def compute_logits(self) -> Tensor:
         features_of = self.clip_features()
-        choices = zip(self.batch["path"], *(self.batch[k].tolist() for k in ("frame_step", "flip", "frames", "length")))
+        choices = zip(self.batch["path"], *(self.batch[key].tolist() for key in _CHOICES))
+        if type(self) is ModelClips and self.netG.training:
+            return self.classify(
+                [features_of.rows(path, step, flip, frames[:n]) for path, step, flip, frames, n in choices]
+            )
         return self.classify(
             [torch.from_numpy(features_of(path, step, flip)[frames[:n]]) for path, step, flip, frames, n in choices]
         )

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from kairkit.config.registry import Registry
 from kairkit.config.schema import Block, Options
+from kairkit.core.backends import to_device
 from kairkit.core.errors import InputError, some
 from kairkit.inference.answers import Box
 from kairkit.inference.finite import require_finite
@@ -78,7 +79,7 @@ class ModelGrounding(ModelBase):
     def netG_forward(self) -> tuple[Tensor, Tensor, Tensor]:
         """Offsets (N x A x 4), logits (N x A) and anchors (A x 4)."""
         words, lengths = self.vocabulary.encode(self.batch["query"])
-        offsets, scores, anchors = self.netG(self.batch["image"], words.to(self.device), lengths)
+        offsets, scores, anchors = self.netG(self.batch["image"], to_device(words, self.device), lengths)
         return offsets, scores, anchors[0]
 
     def compute_losses(self) -> dict[str, Tensor]:

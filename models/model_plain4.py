@@ -21,7 +21,8 @@ class ModelPlain4(ModelPlain):
     def feed_data(self, data: Mapping[str, Any], need_H: bool = True) -> None:
         super().feed_data(data, need_H)
         self.k, self.sigma = self.from_batch("k"), self.from_batch("sigma")
-        self.sf = int(torch.as_tensor(self.from_batch("sf")).flatten()[0])  # one scale holds for a whole batch
+        scales = data.get("sf", self.from_batch("sf"))  # as the loader gave them: reading the GPU's copy would wait
+        self.sf = int(torch.as_tensor(scales).flatten()[0])  # one scale holds for a whole batch
 
     def netG_forward(self) -> None:
         self.E = self.netG(self.L, self.k, self.sf, self.sigma)

@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence
 
 from kairkit.nn.frozen import freeze
 
 from .backbones import BackboneSpec, build_backbone
 from .backbones.base import Backbone
+from .parts.sequences import pack
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -82,7 +82,7 @@ class Recurrent(nn.Module):
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         """Logits from the backbone's N x T x C features, of which each clip's first `lengths` are real."""
-        _, states = self.rnn(pack_padded_sequence(features, lengths.cpu(), batch_first=True, enforce_sorted=False))
+        _, states = self.rnn(pack(features, lengths))
         directions = states[0] if isinstance(self.rnn, nn.LSTM) else states
         return self.head(torch.cat(tuple(directions), dim=1))
 

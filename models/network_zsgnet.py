@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence
 
 from kairkit.config.arithmetic import work_out
 
 from .backbones import BackboneSpec, build_backbone
 from .parts.anchors import anchor_shapes, cell_centres, level_anchors
+from .parts.sequences import pack
 
 Factors = Annotated[
     list[Annotated[float, Field(ge=1e-3, le=1e3)]],
@@ -98,8 +98,7 @@ class ZSGNet(nn.Module):
 
     def read(self, words: Tensor, lengths: Tensor) -> Tensor:
         """Each direction's state once it has read the whole phrase: N x 2 `lstm_dim`."""
-        packed = pack_padded_sequence(self.embedding(words), lengths.cpu(), batch_first=True, enforce_sorted=False)
-        _, (states, _) = self.lstm(packed)
+        _, (states, _) = self.lstm(pack(self.embedding(words), lengths))
         return torch.cat(tuple(states), dim=1)
 
     def _weigh(self, features: Tensor, used: bool) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 _LOWEST, _HIGHEST = -128, 127
-_EXPONENTS_TRIED = range(-3, 4)
+_EXPONENTS_TRIED = (-3, 3)  # the first and the last, from that which just reaches the peak
 _TINY = 2.0**-40  # the peak of an all-zero tensor
 
 
@@ -36,20 +36,21 @@ class Rounder(nn.Module):
         self.register_buffer("batches_seen", torch.zeros((), dtype=torch.long))
 
     def forward(self, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        if self.training and self.batches_seen < self.rounding.calibration_batches:
-            self._calibrate(x.detach().float(), weight.detach())
+        if self.training:
+            # Only the device knows the count, since it undoes a skipped step. A GPU is not asked: it always measures.
+            is_due = self.batches_seen < self.rounding.calibration_batches
+            if not is_due.is_cpu or is_due:
+                self._calibrate(x.detach(), weight.detach(), is_due)
         return round_to(x, self.input_scale), round_to(weight, self.weight_scale)
 
-    def _calibrate(self, x: Tensor, weight: Tensor) -> None:
+    def _calibrate(self, x: Tensor, weight: Tensor, is_due: Tensor) -> None:
         if self.rounding.per_channel:
-            weight_scale, input_scale = _peak(weight.flatten(1), dim=1) / _HIGHEST, _peak(x) / _HIGHEST
+            weight_scale, input_scale = _peak(weight, tuple(range(1, weight.ndim))) / _HIGHEST, _peak(x) / _HIGHEST
         else:
-            candidates = torch.stack([_power_of_two(weight) * 2.0**shift for shift in _EXPONENTS_TRIED])
-            errors = torch.stack([(round_to(weight, scale) - weight).square().sum() for scale in candidates])
-            weight_scale, input_scale = candidates[errors.argmin()], _power_of_two(x)
-        self.weight_scale.copy_(weight_scale.view_as(self.weight_scale))
-        self.input_scale.copy_(self.input_scale.maximum(input_scale))
-        self.batches_seen += 1
+            weight_scale, input_scale = _best_power_of_two(weight), _power_of_two(x)
+        self.weight_scale.copy_(weight_scale.view_as(self.weight_scale).where(is_due, self.weight_scale))
+        self.input_scale.copy_(self.input_scale.maximum(input_scale).where(is_due, self.input_scale))
+        self.batches_seen += is_due
 
 
 class RoundedConv2d(nn.Conv2d):
@@ -86,14 +87,26 @@ def is_calibrated(network: nn.Module) -> bool:
 def round_to(x: Tensor, scale: Tensor) -> Tensor:
     """The nearest 8-bit multiple of `scale`, or `x` where that is zero. The gradient passes straight through."""
     exact = x.detach().float()
-    rounded = (exact / scale.clamp_min(_TINY**2)).round().clamp(_LOWEST, _HIGHEST) * scale
-    return torch.where(scale > 0, rounded, exact) + (x - x.detach())
+    return torch.where(scale > 0, _rounded(exact, scale), exact) + (x - x.detach())
 
 
-def _peak(x: Tensor, dim: int | tuple[()] = ()) -> Tensor:
-    return x.abs().amax(dim).clamp_min(_TINY)
+def _rounded(x: Tensor, scale: Tensor) -> Tensor:
+    return (x / scale.clamp_min(_TINY**2)).round().clamp(_LOWEST, _HIGHEST) * scale
+
+
+def _peak(x: Tensor, dim: tuple[int, ...] = ()) -> Tensor:
+    return x.abs().amax(dim).float().clamp_min(_TINY)
 
 
 def _power_of_two(x: Tensor) -> Tensor:
     """The finest such scale whose range reaches the peak."""
     return (_peak(x) / -_LOWEST).log2().ceil().exp2()
+
+
+def _best_power_of_two(weight: Tensor) -> Tensor:
+    """The one with the least squared error, which may cut off the peak."""
+    first, last = _EXPONENTS_TRIED
+    candidates = _power_of_two(weight) * torch.arange(first, last + 1, device=weight.device).exp2()
+    values = weight.flatten().float()
+    errors = (_rounded(values, candidates[:, None]) - values).square().sum(dim=1)
+    return candidates.index_select(0, errors.argmin(dim=0, keepdim=True))  # an index without axes is read by the host

@@ -48,11 +48,16 @@ def decode(offsets: Tensor, anchors: Tensor) -> Tensor:
 
 def from_pixels(boxes: Tensor, sizes: Tensor) -> Tensor:
     """From N x (x1, y1, x2, y2) in images of N x (height, width)."""
-    return boxes[:, [1, 0, 3, 2]] / sizes.repeat(1, 2) * 2 - 1
+    return _swap_axes(boxes) / sizes.repeat(1, 2) * 2 - 1
 
 
 def to_pixels(boxes: Tensor, sizes: Tensor) -> Tensor:
-    return ((boxes + 1) / 2 * sizes.repeat(1, 2))[:, [1, 0, 3, 2]]
+    return _swap_axes((boxes + 1) / 2 * sizes.repeat(1, 2))
+
+
+def _swap_axes(boxes: Tensor) -> Tensor:
+    """Not by a list of indices, which would be copied to the GPU with a wait."""
+    return torch.stack([boxes[:, column] for column in (1, 0, 3, 2)], dim=1)
 
 
 def _centre(boxes: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import hashlib
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from kairkit.core.backends import backend_of
+from kairkit.core.backends import backend_of, to_device
 from kairkit.core.cache import cached_array
 from kairkit.media.preparation import prepare
 from kairkit.media.video import clip_key, read_frames
@@ -18,6 +19,12 @@ from kairkit.media.video import clip_key, read_frames
 _FRAMES_AT_ONCE = 32
 
 _fingerprints: weakref.WeakKeyDictionary[nn.Module, tuple[list[tuple[int, int]], str]] = weakref.WeakKeyDictionary()
+# By the cache's key: features on the GPU, their copy on the host, and the CUDA event after which that is complete.
+_arriving: dict[str, tuple[Tensor, Tensor, Any]] = {}
+
+
+class _NotCachedError(Exception):
+    pass
 
 
 class ClipFeatures:
@@ -38,20 +45,56 @@ class ClipFeatures:
 
     def __call__(self, clip: str, frame_step: int, flip: bool = False) -> np.ndarray:
         """T x C, for every `frame_step`th frame. Read-only."""
-        key = f"{self._key}|{flip}|{clip_key(clip, frame_step)}"
+        _cache_arrivals()
+        key = self._key_of(clip, frame_step, flip)
         return cached_array(key, lambda: self.of_frames(read_frames(clip, frame_step), flip))
+
+    def rows(self, clip: str, frame_step: int, flip: bool, frames: list[int]) -> Tensor:
+        """Those of `frames`, without waiting for a GPU: what it has to compute stays on it, and is cached later."""
+        if not self.backend.copies_ahead:
+            return torch.from_numpy(self(clip, frame_step, flip)[frames])
+        _cache_arrivals()
+        if (key := self._key_of(clip, frame_step, flip)) not in _arriving:
+            with suppress(_NotCachedError):
+                return torch.from_numpy(cached_array(key, _decline)[frames])
+            features = self._on_device(read_frames(clip, frame_step), flip)
+            copy, event = features.to("cpu", non_blocking=True), torch.cuda.Event()
+            event.record()
+            _arriving[key] = features, copy, event
+        return _arriving[key][0].index_select(0, to_device(torch.tensor(frames), self.device))
 
     def of_frames(self, frames: Iterable[np.ndarray], flip: bool = False) -> np.ndarray:
         """T x C, without the cache."""
+        return self._on_device(frames, flip).cpu().numpy()
+
+    def _key_of(self, clip: str, frame_step: int, flip: bool) -> str:
+        return f"{self._key}|{flip}|{clip_key(clip, frame_step)}"
+
+    def _on_device(self, frames: Iterable[np.ndarray], flip: bool) -> Tensor:
         with self.backend.scoring():
-            return torch.cat(list(self._compute(frames, flip))).numpy()
+            return torch.cat(list(self._compute(frames, flip)))
 
     @torch.no_grad()
     def _compute(self, decoded: Iterable[np.ndarray], flip: bool) -> Iterator[Tensor]:
         frames = (prepare(frame, self.preparation) for frame in decoded)
         while some := list(islice(frames, _FRAMES_AT_ONCE)):
-            images = torch.stack(some).to(self.device)
-            yield self.backbone(images.flip(-1) if flip else images).cpu()
+            images = send(torch.stack(some), self.device)
+            yield self.backbone(images.flip(-1) if flip else images)
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """For a large tensor that no loader has pinned. From other memory, CUDA may wait even if it is told not to."""
+    pins = tensor.is_cpu and backend_of(device).copies_ahead and torch.cuda.is_available()
+    return to_device(tensor.pin_memory() if pins else tensor, device)
+
+
+def _decline() -> np.ndarray:
+    raise _NotCachedError
+
+
+def _cache_arrivals() -> None:
+    for key in [key for key, (_, _, event) in _arriving.items() if event.query()]:
+        cached_array(key, _arriving.pop(key)[1].numpy)
 
 
 def _fingerprint(backbone: nn.Module) -> str:
