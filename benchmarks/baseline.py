@@ -9,7 +9,7 @@ import copy
 import random
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -111,20 +111,24 @@ class Trainer:
         return value
 
 
-def train(opt: Mapping[str, Any], dataset: Any, warm_up: int, steps: int) -> Outcome:
+def train(
+    opt: Mapping[str, Any], dataset: Any, warm_up: int, steps: int, after_step: Callable[[int], Any] = bool
+) -> Outcome:
     """The stream has no epochs, which spares the baseline KAIR's restart of the workers after each."""
     block, trainer, waiting = opt["datasets"]["train"], Trainer(opt), 0.0
     size, workers = block["dataloader_batch_size"], block["dataloader_num_workers"]
     sampler = RandomSampler(dataset, num_samples=size * (warm_up + steps + 2 * workers))  # workers stay busy to the end
     batches = iter(DataLoader(dataset, size, sampler=sampler, num_workers=workers, pin_memory=bool(opt["gpu_ids"])))
-    for _ in range(warm_up):
+    for number in range(1, warm_up + 1):
         trainer.step(next(batches))
+        after_step(number)
     start = now()
-    for _ in range(steps):
+    for number in range(warm_up + 1, warm_up + steps + 1):
         asked = time.perf_counter()
         batch = next(batches)
         waiting += time.perf_counter() - asked
         trainer.step(batch)
+        after_step(number)
     step = now().since(start, steps)
     return Outcome(step, waiting / steps / step.wall)
 

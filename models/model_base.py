@@ -186,7 +186,7 @@ class ModelBase(ABC):
 
     @gated
     def after_update(self, current_step: int) -> None:
-        """Runs once the optimisers have stepped, and not after a skipped step."""
+        """Runs once the optimisers have stepped. A subclass's own version never runs after a skipped step."""
         if self._average.decay > 0 and hasattr(self, "netE"):
             self.update_E(self._average.decay_at(current_step))
 
@@ -196,6 +196,10 @@ class ModelBase(ABC):
             update_average(bare(self.netE), bare(self.netG), decay, self.stepper.guard.gate)
 
     def update_learning_rate(self, n: int) -> None:
+        if all(type(scheduler) is Schedule for scheduler in self.schedulers):  # ours need no costly filter
+            for scheduler in self.schedulers:
+                scheduler.step(n)
+            return
         with warnings.catch_warnings():  # torch's own schedulers frown on being told the step, as KAIR tells them
             warnings.filterwarnings("ignore", r".*(scheduler\.step\(\)|epoch parameter)")
             for scheduler in self.schedulers:

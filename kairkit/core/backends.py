@@ -171,6 +171,8 @@ def backend_of(device: torch.device) -> Backend:
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """Without waiting, where that is safe. A batch's Python floats are float64, which not every device has."""
+    if tensor.device == device:
+        return tensor
     backend = backend_of(device)
     if tensor.dtype == torch.float64 and not backend.has_float64:
         tensor = tensor.float()

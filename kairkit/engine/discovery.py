@@ -8,6 +8,8 @@ from torch.optim import Optimizer
 
 T = TypeVar("T")
 
+_CONTAINERS = frozenset({list, tuple, dict})
+
 
 def find(task: object, kind: type[T]) -> dict[str, T]:
     """The attributes of this kind by name, and such members of lists and dicts as `name[key]`. Each counts once."""
@@ -16,9 +18,10 @@ def find(task: object, kind: type[T]) -> dict[str, T]:
     for name, value in vars(task).items():
         if isinstance(value, kind):
             found.setdefault(id(value), (name, value))
-        elif type(value) in (list, tuple, dict) and 0 < len(value) <= 64:  # longer ones hold data
-            items = value.items() if isinstance(value, dict) else enumerate(value)
-            members += [(f"{name}[{key}]", item) for key, item in items if isinstance(item, kind)]
+        elif type(value) in _CONTAINERS and 0 < len(value) <= 64:  # longer ones hold data
+            for key, item in value.items() if type(value) is dict else enumerate(value):
+                if isinstance(item, kind):
+                    members.append((f"{name}[{key}]", item))
     for name, item in members:
         found.setdefault(id(item), (name, item))
     return dict(found.values())

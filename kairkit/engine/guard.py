@@ -130,7 +130,6 @@ def changing_buffers(modules: Iterable[nn.Module]) -> list[Tensor]:
     return list(buffers.values())
 
 
-@torch.no_grad()
 def _norms(tensors: list[Tensor]) -> Sequence[Tensor]:
     """A norm overflows from about 1e19 on: as good as infinite."""
     return torch._foreach_norm([t._values() if t.is_sparse else t for t in tensors]) if tensors else []

@@ -134,7 +134,7 @@ class Stepper:
             for number, part in enumerate(micro_batches(batch, self.parts)):
                 self._part = number
                 for wrapper in wrappers:
-                    wrapper.exchange_gradients = self._part == self.parts - 1
+                    wrapper.begin_part(is_last=number == self.parts - 1)
                 seed_generators(seed, "step", step, self._part, rank, device=self.devices[0])
                 self.task.feed_data(part)
                 self.task.optimize_parameters(step)
@@ -155,8 +155,8 @@ class Stepper:
                 yield
             return
         if self._part == 0:
-            for optimizer in optimizers(self.task).values():
-                optimizer.zero_grad()
+            for optimizer in find(self.task, Optimizer).values():
+                _drop_gradients(optimizer)
                 self.stepped.add(optimizer)
         yield
         if self._part == self.parts - 1:
@@ -164,7 +164,7 @@ class Stepper:
 
     def backward(self, losses: Mapping[str, Tensor], *, log: bool = True) -> None:
         """Add the gradient of the losses' sum. An entry that carries no gradient is only logged."""
-        if not isinstance(losses, Mapping) or not all(torch.as_tensor(v).numel() == 1 for v in losses.values()):
+        if not isinstance(losses, Mapping) or not all(_as_tensor(v).numel() == 1 for v in losses.values()):
             raise InputError(f'{type(self.task).__name__}: losses are a dict of single numbers: {{"G_loss": loss}}.')
         minimised = {name: loss for name, loss in losses.items() if isinstance(loss, Tensor) and loss.requires_grad}
         self.loss_names |= minimised.keys()
@@ -179,22 +179,24 @@ class Stepper:
     def log(self, values: Mapping[str, Tensor]) -> None:
         """Put single numbers into the task's log, as means over the step's micro-batches."""
         for name, value in values.items():
-            share = torch.as_tensor(value).detach().reshape(()) / self.parts
+            share = _as_tensor(value).detach()
+            share = share.reshape(()) if share.ndim else share
+            share = share.clone() if self.parts == 1 and share.is_floating_point() else share / self.parts
             self._log[name] = self._log[name] + share if name in self._log else share
 
     @contextmanager
     def _step(self, step: int, parts: int, may_run_ahead: bool = False) -> Iterator[list[Wrapper]]:
         if self._uses_graphs:
             torch.compiler.cudagraph_mark_step_begin()
-        wrappers = list(find(self.task, Wrapper).values())
+        modules = find(self.task, nn.Module)
+        wrappers = [module for module in modules.values() if isinstance(module, Wrapper)]
         for wrapper in wrappers:
-            wrapper.connect()
-            wrapper.exchanged = set()
-        for optimizer in optimizers(self.task).values():
+            wrapper.begin_step()
+        for optimizer in find(self.task, Optimizer).values():
             if optimizer not in self._watched:
                 self._watched.add(optimizer)
                 optimizer.register_step_pre_hook(self._before_own_step)
-        self.guard.begin(module for name, module in find(self.task, nn.Module).items() if name != "netE")
+        self.guard.begin(module for name, module in modules.items() if name != "netE")
         self.parts, self._part, self._objectives, self._log = parts, 0, [], {}
         self._active, self._judged, self._may_run_ahead = True, False, may_run_ahead
         self.stepped.clear()
@@ -273,3 +275,17 @@ class Stepper:
             exchanged = set().union(*(wrapper.exchanged for wrapper in find(self.task, Wrapper).values()))
             ranks.gather_grad(parameter for parameter in parameters if id(parameter) not in exchanged)
         return parameters
+
+
+def _drop_gradients(optimizer: Optimizer) -> None:
+    """What torch's `zero_grad` does, whose notes for the profiler cost a small network 2% of its step."""
+    if getattr(optimizer.zero_grad, "__func__", None) is not Optimizer.zero_grad:
+        optimizer.zero_grad()
+        return
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            parameter.grad = None
+
+
+def _as_tensor(value: Any) -> Tensor:
+    return value if isinstance(value, Tensor) else torch.as_tensor(value)

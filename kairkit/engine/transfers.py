@@ -60,6 +60,8 @@ def copied_ahead(batches: Iterable[Any], device: torch.device) -> Iterator[Any]:
 
 def read_numbers(scalars: Sequence[Tensor]) -> list[float]:
     """The values of tensors without axes, at the cost of one wait for each device."""
+    if len({scalar.device for scalar in scalars}) == 1:
+        return torch.stack(list(scalars)).tolist()
     places: dict[torch.device, list[int]] = defaultdict(list)
     for place, scalar in enumerate(scalars):
         places[scalar.device].append(place)

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Sequence, Set
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -19,6 +19,7 @@ from kairkit.engine.precision import prepare_for_half_precision
 from kairkit.nn.limits import limits_of
 
 _CALLERS = itertools.count()
+_WRAPPERS = (nn.DataParallel, DistributedDataParallel)
 
 
 class Wrapper(nn.DataParallel):
@@ -64,10 +65,12 @@ class Wrapper(nn.DataParallel):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         # KAIR's DataParallel moves the inputs even for one GPU. Integers stay, as a packed sequence's lengths must.
-        def place(value: Any) -> Any:
-            return self._placed(value) if isinstance(value, Tensor) and value.is_floating_point() else value
+        args = tuple(map(self._placed_if_float, args))
+        kwargs = {key: self._placed_if_float(value) for key, value in kwargs.items()}
+        return self._in_precision(self._run, *args, **kwargs)
 
-        return self._in_precision(self._run, *map(place, args), **{key: place(value) for key, value in kwargs.items()})
+    def _placed_if_float(self, value: Any) -> Any:
+        return self._placed(value) if isinstance(value, Tensor) and value.is_floating_point() else value
 
     def _placed(self, tensor: Tensor) -> Tensor:
         return to_device(tensor, self.device) if tensor.is_cpu else tensor
@@ -109,6 +112,15 @@ class Wrapper(nn.DataParallel):
             self._compiled = torch.compile(_own_caller(), mode=mode)
         return self._compiled(network, *args, **kwargs)
 
+    def begin_step(self) -> None:
+        self.connect()
+        if self.exchanged:  # a module's `__setattr__` is slow
+            self.exchanged = frozenset()
+
+    def begin_part(self, is_last: bool) -> None:
+        if self.exchange_gradients != is_last:
+            self.exchange_gradients = is_last
+
     def connect(self) -> bool:
         """Whether this network trains on several ranks. DDP is built late, once loading and freezing are done."""
         if get_world_size() == 1 or not any(parameter.requires_grad for parameter in self.parameters()):
@@ -136,8 +148,8 @@ class Wrapper(nn.DataParallel):
 
 
 def bare(network: nn.Module) -> nn.Module:
-    while isinstance(network, nn.DataParallel | DistributedDataParallel):
-        network = network.module
+    while isinstance(network, _WRAPPERS):
+        network = cast(nn.Module, network._modules["module"])  # a module's `__getattr__` is slow
     return network
 
 

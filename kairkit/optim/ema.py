@@ -49,10 +49,12 @@ def _matching_tensors(average: nn.Module, network: nn.Module) -> list[tuple[Tens
     layers: list[tuple[Any, nn.Module]] = [(average, network)]
     seen = {id(network)}
     for ours, theirs in layers:
-        for targets, sources in ((ours._parameters, theirs._parameters), (ours._buffers, theirs._buffers)):
-            for name, source in sources.items():
-                if source is not None:
-                    pairs[id(source)] = targets[name], source
+        for name, source in theirs._parameters.items():
+            if source is not None:
+                pairs[id(source)] = ours._parameters[name], source
+        for name, buffer in theirs._buffers.items():
+            if buffer is not None:
+                pairs[id(buffer)] = ours._buffers[name], buffer
         for name, child in theirs._modules.items():
             if child is not None and id(child) not in seen:
                 seen.add(id(child))
