@@ -1,21 +1,24 @@
 """What only a GPU can show. `make gpu-check` runs these, with no package but the core's and pytest."""
 
 import copy
-import warnings
+from contextlib import nullcontext
 
 import pytest
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kairkit.core import settings
-from kairkit.core.backends import backend_of
+from kairkit.core.backends import Cuda, backend_of
 from kairkit.engine.transfers import copied_ahead
 from kairkit.engine.wrapper import Wrapper, to_channels_last
 from kairkit.media.imageio import read_image
+from kairkit.optim.optimizers import OPTIMIZERS
 from models.select_model import MODELS
 from tests.support.device_cases import LOSSES, NETWORKS, moved, total
+from tests.support.harness import USER
 from tests.support.pretend_gpu import pretend_gpu
-from tests.support.setups import BATCH, BATCHNORM, SETUPS, tiny_model
+from tests.support.setups import BATCHNORM, SETUPS, tiny_model
+from tests.support.stalls import QUIET, between_log_lines, real_stalls, stalls_by_step
 from tests.support.tasks import tiny_task
 from tests.support.tiny_networks import tiny_network
 
@@ -24,14 +27,22 @@ pytestmark = pytest.mark.gpu
 GPU = torch.device("cuda", 0)
 ON_GPU = {"gpu_ids": [0]}
 FAST = {**ON_GPU, "train.fast": True}
+OWN_HOOK = """
+from models.model_plain import ModelPlain
+
+class Own(ModelPlain):
+    def after_update(self, step):
+        super().after_update(step)
+"""
 
 
 @pytest.fixture(autouse=True)
 def gpu(request):
-    """Each test begins with torch's own settings, whatever a run before it chose."""
+    """Each test begins with torch's own settings, whatever a run before it chose. Gives the pretend GPU, or None."""
     torch.manual_seed(0)
-    with pretend_gpu(count=2) if request.config.getoption("--rehearse") else settings.kept(settings.ARITHMETIC):
-        yield
+    rehearses = request.config.getoption("--rehearse")
+    with pretend_gpu(count=2) if rehearses else settings.kept(settings.ARITHMETIC) as pretended:
+        yield pretended if rehearses else None
     torch.use_deterministic_algorithms(False)
 
 
@@ -140,18 +151,53 @@ def test_photos_are_restored_as_on_the_cpu(project):
     assert abs(on_cpu - on_gpu).max() <= 1
 
 
-def test_a_step_waits_for_the_gpu_once(real):
-    task = tiny_model({"fast": True, "precision": "bf16", "E_decay": 0.9, "G_optimizer_clipgrad": 1}, **ON_GPU)
-    batch = moved(BATCH, GPU)
-    task.train_step(batch, 1)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        torch.cuda.set_sync_debug_mode("warn")
-        try:
-            task.train_step(batch, 2)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-    assert sum("called a synchronizing" in str(warning.message) for warning in caught) == 1
+def stalls_of(project, changes, pretended):
+    """In each iteration of the loop between two log lines."""
+    with real_stalls() if pretended is None else nullcontext(pretended) as gpu, stalls_by_step(gpu) as steps:
+        project.train(changes | QUIET | {"train.G_optimizer_clipgrad": 1}).ok()
+    return between_log_lines(steps)
+
+
+@pytest.mark.parametrize("fast", [False, True])
+@pytest.mark.parametrize("name", MODELS.entries)
+def test_no_task_waits_between_log_lines(tmp_path, gpu, name, fast):
+    project, changes, _ = tiny_task(name, tmp_path)
+    assert stalls_of(project, changes | {"train.fast": fast}, gpu) == [[]] * 3
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS.entries)
+def test_no_optimizer_waits_between_log_lines(project, gpu, optimizer):
+    changes = {"train.G_optimizer_type": optimizer, "train.precision": "fp16", "train.accumulation_steps": 2}
+    assert stalls_of(project, BATCHNORM | changes, gpu) == [[]] * 3
+
+
+def test_a_task_with_its_own_after_update_waits_once(project, gpu):
+    project.write("own.py", OWN_HOOK)
+    assert [len(step) for step in stalls_of(project, BATCHNORM | {"model": "own.py:Own"}, gpu)] == [1] * 3
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("optimizer", OPTIMIZERS.entries)
+def test_skipping_on_the_gpu_gives_the_weights_of_waiting(project, monkeypatch, optimizer, precision):
+    changes = QUIET | BATCHNORM | {"datasets.train": {"dataset_type": USER + "Spoilt", "bad_steps": [1, 3]}}
+    changes |= {"train": {"G_optimizer_type": optimizer, "precision": precision, "E_decay": 0.9, "deterministic": True}}
+    assert "Step 3 was skipped, as G_loss" in project.train(changes).ok().text
+    monkeypatch.setattr(Cuda, "runs_ahead", False)
+    project.train(changes | {"task": "whole"}).ok()
+    project.assert_same_run(5)
+
+
+def test_the_stopwatch_does_not_wait_for_a_busy_gpu(real):
+    work, stopwatch = torch.rand(8192, 8192, device=GPU), backend_of(GPU).stopwatch()
+    for _ in range(20):
+        work @ work
+    stopwatch.start()
+    (marker := torch.cuda.Event()).record()
+    assert not marker.query()
+    stopwatch.stop()
+    assert stopwatch.seconds() == 0  # and it has not waited
+    torch.cuda.synchronize()
+    assert stopwatch.seconds() >= 0 and not stopwatch._spans
 
 
 def test_batches_copied_ahead_arrive_whole_while_the_gpu_is_busy(real):

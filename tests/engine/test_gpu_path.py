@@ -36,6 +36,23 @@ def test_the_perceptual_loss_makes_no_tensor_on_another_device(tmp_path):
         assert loss.to("mps")(*torch.rand(2, 1, 3, 8, 8, device="mps")).is_mps
 
 
+@pytest.mark.parametrize("fast", [False, True])
+def test_vgg_follows_fast_and_its_loss_stays_in_float32(tmp_path, fast):
+    train = {"fast": fast, "precision": "bf16", "gan_type": "gan", "D_lossfn_weight": 1, "F_lossfn_weight": 1}
+    train |= {"F_feature_layer": [2, 7], "F_vgg_path": str(write_formula_vgg(tmp_path / "vgg.pth"))}
+    with pretend_gpu():
+        task, seen = tiny_model(train, model="gan", netD=GAN["netD"], gpu_ids=[0]), []
+        layer, (x, y) = task.F_lossfn.vgg.features[2], torch.rand(2, 1, 3, 8, 8, device="cuda")
+        layer.register_forward_hook(lambda _, __, output: seen.append(output.dtype))
+        loss = task.F_lossfn(x.requires_grad_(), y)
+        with task.evaluating():
+            exact = task.F_lossfn(x, y)
+        assert seen == [torch.bfloat16 if fast else torch.float32] * 2 + [torch.float32] * 2
+        assert layer.weight.is_contiguous(memory_format=torch.channels_last) == fast
+        assert loss.dtype == torch.float32 and loss.item() == pytest.approx(exact.item(), rel=0.02 * fast)
+        assert torch.autograd.grad(loss, x)[0].any()
+
+
 @pytest.mark.parametrize("name", [*(name for name in OTHERS if name not in PACKED + CALIBRATING), "swinir"])
 def test_a_training_pass_compiles_without_a_graph_break(name):
     (network, inputs), results = NETWORKS[name](), []

@@ -1,11 +1,14 @@
-"""Counting the pretend GPU's waits over whole iterations of the loop. As a script, it is one rank of such a run."""
+"""Counting a GPU's waits over whole iterations of the loop. As a script, it is one rank on a pretend GPU."""
 
 import json
 import os
+import warnings
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 import main_train
 from kairkit.run.folder import Run
@@ -34,6 +37,25 @@ def stalls_by_step(gpu):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Run, "stop_status", at_the_top_of_the_loop)
         yield steps
+
+
+@contextmanager
+def real_stalls():
+    """What `stalls_by_step` needs, from the warnings of a real GPU. They do not tell reads from copies."""
+    gpu = SimpleNamespace(waits=[], blocking_copies=[])
+
+    def note(message, category, filename, lineno, *_):
+        if "called a synchronizing" in str(message):
+            gpu.waits.append(f"{filename}:{lineno}")
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always")
+        warnings.showwarning = note
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            yield gpu
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
 
 
 def between_log_lines(steps):
