@@ -81,6 +81,7 @@ NETWORKS = Registry(
         "rrdbnet": "kairkit.models.network_rrdbnet:RRDBNet",
         "imdn": "kairkit.models.network_imdn:IMDN",
         "compact": "kairkit.models.network_compact:CompactSR",
+        "symmetric": "kairkit.models.network_symmetric:SymmetricSR",
         "drunet": "kairkit.models.network_unet:UNetRes",
         "usrnet": "kairkit.models.network_usrnet:USRNet",
         "swinir": "kairkit.models.network_swinir:SwinIR",

@@ -28,6 +28,7 @@ OPTIMIZERS = Registry(
         "sgd": "torch.optim:SGD",
         "lars": "kairkit.optim.lars:LARS",
         "muon": "kairkit.optim.muon:Muon",
+        "soap": "kairkit.optim.soap:SOAP",
     },
 )
 _OPTION_OF_ARGUMENT = {"weight_decay": "wd", "betas": "betas", "momentum": "momentum", "nesterov": "nesterov"}
@@ -37,10 +38,11 @@ class OptimizerOptions(Options):
     type: Annotated[str, OPTIMIZERS] = "adam"
     """The optimiser. `adam` adds the decay to the gradient; `adamw` applies it to the weights. `lars` is SGD with
     each tensor's step scaled to its norm, for large batches; it spares biases and normalisation layers. `muon`
-    orthogonalises the momentum of wide weights and is `adamw` for the rest; short runs get much further with it. Or
+    orthogonalises the momentum of wide weights and is `adamw` for the rest; short runs get much further with it. `soap`
+    is `adamw` along the principal axes of each weight's gradients: dearer still, and for small networks worth it. Or
     an `Optimizer` of your own."""
     args: dict[str, Any] = {}
-    """Further keyword arguments for the optimiser, such as `eps`."""
+    """Further keyword arguments for the optimiser, such as `eps`, or SOAP's `refresh`."""
     lr: NonNegativeFloat = 1e-4
     """Base learning rate."""
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)

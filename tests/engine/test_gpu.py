@@ -165,7 +165,7 @@ def test_no_task_waits_between_log_lines(tmp_path, gpu, name, fast):
     assert stalls_of(project, changes | {"train.fast": fast}, gpu) == [[]] * 3
 
 
-@pytest.mark.parametrize("optimizer", OPTIMIZERS.entries)
+@pytest.mark.parametrize("optimizer", [name for name in OPTIMIZERS.entries if name != "soap"])
 def test_no_optimizer_waits_between_log_lines(project, gpu, optimizer):
     changes = {"train.G_optimizer_type": optimizer, "train.precision": "fp16", "train.accumulation_steps": 2}
     assert stalls_of(project, BATCHNORM | changes, gpu) == [[]] * 3

@@ -54,6 +54,10 @@ def test_no_option_waits(project, setup):
     assert stalls(project, BATCHNORM | SETUPS[setup]) == NONE
 
 
+def test_soap_waits_once(project):
+    assert stalls(project, {"train.G_optimizer_type": "soap"}) == ONE
+
+
 def test_the_perceptual_loss_does_not_wait(project):
     vgg = {"F_lossfn_weight": 1, "F_feature_layer": 2, "F_vgg_path": str(write_formula_vgg(project.folder / "vgg.pth"))}
     assert stalls(project, GAN | {"train": vgg, "train.fast": True}) == NONE

@@ -9,7 +9,7 @@ import torch
 
 from models.select_network import DISCRIMINATORS, NETWORKS, define_D, define_G
 
-NOT_KAIRS = ("spandrel", "compact")
+NOT_KAIRS = ("spandrel", "compact", "symmetric")
 NAMES = [name for name in (*NETWORKS.entries, *DISCRIMINATORS.entries) if name not in NOT_KAIRS]
 
 

@@ -13,7 +13,7 @@ from kairkit.optim.lars import LARS
 from kairkit.optim.optimizers import OPTIMIZERS, build_optimizer
 from tests.support.pretend_gpu import pretend_gpu
 
-KINDS = list(OPTIMIZERS.entries)
+KINDS = [kind for kind in OPTIMIZERS.entries if kind != "soap"]  # which the guard waits for
 LAYOUTS = [torch.contiguous_format, torch.channels_last]
 
 
