@@ -91,7 +91,7 @@ def round_to(x: Tensor, scale: Tensor) -> Tensor:
 
 
 def _rounded(x: Tensor, scale: Tensor) -> Tensor:
-    return (x / scale.clamp_min(_TINY**2)).round().clamp(_LOWEST, _HIGHEST) * scale
+    return (x / scale.clamp_min(_TINY**2)).round_().clamp_(_LOWEST, _HIGHEST).mul_(scale)
 
 
 def _peak(x: Tensor, dim: tuple[int, ...] = ()) -> Tensor:
@@ -108,5 +108,5 @@ def _best_power_of_two(weight: Tensor) -> Tensor:
     first, last = _EXPONENTS_TRIED
     candidates = _power_of_two(weight) * torch.arange(first, last + 1, device=weight.device).exp2()
     values = weight.flatten().float()
-    errors = (_rounded(values, candidates[:, None]) - values).square().sum(dim=1)
+    errors = _rounded(values, candidates[:, None]).sub_(values).square_().sum(dim=1)
     return candidates.index_select(0, errors.argmin(dim=0, keepdim=True))  # an index without axes is read by the host
