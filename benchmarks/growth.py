@@ -7,8 +7,8 @@ from pathlib import Path
 
 import psutil
 import runs
-from loading import BATCH, block_of, ours, seconds_a_patch
-from measure import Timing, alone, parser_for, race, scratch, spread, table
+from loading import block_of, ours
+from measure import alone, parser_for, race, scratch, spread, table
 from photos import sample_photos
 
 from data.select_dataset import define_Dataset
@@ -26,23 +26,6 @@ def linked(photos: Path, times: int) -> Path:
         for photo in originals.iterdir():
             os.link(photo, folder / f"{number}_{photo.name}")
     return folder
-
-
-def half_cached(photos: Path) -> Iterator[float]:
-    os.environ["KAIRKIT_CACHE"] = str(photos.with_name("small_cache"))
-    os.environ["KAIRKIT_CACHE_GB"] = str((PHOTOS + 1) // 2 * (PHOTO_BYTES + 8192) / 1e9)
-    yield from ours(block_of("sr", photos), partial(seconds_a_patch, least=0))
-
-
-def cold(photos: Path) -> Iterator[float]:
-    os.environ["KAIRKIT_CACHE"] = str(photos.with_name("cold_cache"))
-    block = block_of("sr", photos)
-    while True:
-        clear_cache()
-        start = Timing.now()
-        with TrainLoader(define_Dataset(block), block, seed=0).steps(1, PHOTOS // BATCH) as batches:
-            list(batches)
-        yield Timing.now().since(start, PHOTOS).cpu
 
 
 def memory_of_workers(photos: Path) -> Iterator[list[float]]:
@@ -79,8 +62,6 @@ def main() -> None:
             contenders = {
                 f"{PHOTOS} photos": partial(ours, block_of("sr", photos)),
                 f"{10 * PHOTOS} photos": partial(ours, block_of("sr", many)),
-                "Twice as many as the cache's budget holds": partial(half_cached, photos),
-                "A cold cache, in the first pass": partial(cold, photos),
             }
             row = table("More data", "Photos", "Patches per CPU-second")
             for name, seconds in race(contenders, arguments.rounds, threads=1).items():
