@@ -76,6 +76,8 @@ def train(opt: dict[str, Any]) -> int:
             validation.finish(step, progress.figures())
             progress.report()
 
+        if skipped := model.stepper.guard.skipped:
+            logger.warning(f"Not finite, and so left out: {skipped:,} of the run's {step:,} steps.")
         if status:
             logger.info(f"Stopped after step {step:,}. The same command goes on from there.")
         elif run.stalled():

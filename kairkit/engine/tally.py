@@ -121,8 +121,9 @@ class Tally:
         logger.warning(f"Step {skip.step:,} was skipped, as {cause} is not finite ({self._skipped:,} skipped so far).")
         if self._in_a_row >= self.limit:
             raise RunError(
-                f"{cause} was not finite in {self._in_a_row} steps in a row, up to step {skip.step:,}. No checkpoint "
-                "holds such a step. Look for bad data, lower the learning rate, or set train.G_optimizer_clipgrad."
+                f"{cause} was not finite in {self._in_a_row} steps in a row, up to step {skip.step:,} "
+                "(train.max_skipped_steps). They were skipped, so no checkpoint is spoilt. Look for bad data, lower "
+                "the learning rate, or set train.G_optimizer_clipgrad."
             )
 
 

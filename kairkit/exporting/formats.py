@@ -157,8 +157,11 @@ class Export:
             return
         before, after = (evaluate(task, self.test())["G"].mean for task in (self.task, quantised))
         for name in list(before)[:2]:
-            figures = (format_score(name, value) for value in (before[name], after[name], before[name] - after[name]))
-            self.say("Cost in {}: {} as float, {} as int8, {} less.".format(name, *figures))
+            lost = before[name] - after[name]
+            figures = (format_score(name, value) for value in (before[name], after[name], abs(lost)))
+            self.say(
+                "Cost in {}: {} as float, {} as int8, {} {}.".format(name, *figures, "more" if lost < 0 else "less")
+            )
 
     @cached_property
     def _call(self) -> Call | None:

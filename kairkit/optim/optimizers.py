@@ -42,7 +42,8 @@ class OptimizerOptions(Options):
     is `adamw` along the principal axes of each weight's gradients: dearer still, and for small networks worth it. Or
     an `Optimizer` of your own."""
     args: dict[str, Any] = {}
-    """Further keyword arguments for the optimiser, such as `eps`, or SOAP's `refresh`."""
+    """Further keyword arguments for the optimiser, such as `eps`. `soap` also takes `refresh`, the steps between
+    two updates of its axes (40)."""
     lr: NonNegativeFloat = 1e-4
     """Base learning rate."""
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)

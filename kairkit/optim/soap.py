@@ -8,7 +8,6 @@ from torch.optim import Optimizer
 
 _LONGEST = 2048  # a side's axes take its square in memory and its cube in time
 _EARLY_STEPS = 10  # the axes move fast at first, and are refreshed at every step
-_EPSILON = 1e-12
 
 
 class SOAP(Optimizer):
@@ -19,11 +18,20 @@ class SOAP(Optimizer):
     """
 
     def __init__(
-        self, params: Any, lr: float, betas: tuple[float, float], weight_decay: float, refresh: int = 20
+        self,
+        params: Any,
+        lr: float,
+        betas: tuple[float, float],
+        weight_decay: float,
+        eps: float = 1e-12,
+        refresh: int = 40,
     ) -> None:
-        if not isinstance(refresh, int) or refresh < 1:
+        if not (isinstance(refresh, int | float) and refresh >= 1 and refresh % 1 == 0):
             raise ValueError(f"refresh must be a positive number of steps, not {refresh!r}")
-        super().__init__(params, {"lr": lr, "betas": betas, "weight_decay": weight_decay, "refresh": refresh})
+        if not (isinstance(eps, int | float) and eps > 0):
+            raise ValueError(f"eps must be a positive number, not {eps!r}")
+        settings = {"lr": lr, "betas": betas, "weight_decay": weight_decay, "eps": eps, "refresh": refresh}
+        super().__init__(params, settings)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -49,7 +57,7 @@ def _update(gradient: Tensor, state: dict[str, Any], group: dict[str, Any]) -> T
 
     mean = state["exp_avg"].lerp_(gradient, 1 - first).reshape(matrix.shape)
     square = state["exp_avg_sq"].lerp_(_along(axes, matrix).square(), 1 - second)  # only this is kept along the axes
-    update = _along([side.T for side in axes], _along(axes, mean) / square.sqrt().add_(_EPSILON))
+    update = _along([side.T for side in axes], _along(axes, mean) / square.sqrt().add_(group["eps"]))
 
     for side, covariance in enumerate(state["covariances"]):
         rows = matrix.T if side else matrix

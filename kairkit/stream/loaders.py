@@ -131,7 +131,7 @@ class TrainLoader(_Batches):
     def steps(self, first: int, last: int | None, pin_memory: bool = False) -> Iterator[Iterator[Batch]]:
         """The batches of the steps from `first` to `last`, or without end."""
         steps = range(first, sys.maxsize if last is None else last + 1)
-        watched = partial(watch_for_starvation, workers=self._workers, remedy=self._remedy_for_starvation())
+        watched = partial(watch_for_starvation, workers=self._workers, remedy=self._remedy_for_starvation(steps))
         if not isinstance(self.stream, VisitingStream):
             with self._results_of(self._batch, steps, pin_memory) as batches:
                 yield watched(batches, period=4 * (self._workers or 1))
@@ -144,11 +144,15 @@ class TrainLoader(_Batches):
             with results_of(self._gathered_batch, gathered, pin_memory=pin_memory) as batches:
                 yield (batch.value for batch in batches)
 
+    @property
+    def _can_reuse(self) -> bool:
+        return getattr(self.dataset, "cuts_patches", False) and hasattr(self.dataset, "keep_decoded")
+
     def _stream(self, batch_size: int, seed: int) -> Stream:
         size, shuffle, reuse = len(self.dataset), self.options.dataloader_shuffle, self.options.dataloader_reuse
         if reuse == 1:
             return Stream(size, batch_size, seed, shuffle)
-        if not getattr(self.dataset, "cuts_patches", False):
+        if not self._can_reuse:
             raise InputError(
                 f"datasets.train.dataloader_reuse is for datasets that cut patches, and {type(self.dataset).__name__} "
                 "is not known as one. Remove the key. A dataset of your own gets it by deriving from "
@@ -166,12 +170,18 @@ class TrainLoader(_Batches):
                 "Lower datasets.train.dataloader_reuse, or train for longer."
             )
 
-    def _remedy_for_starvation(self) -> str:
-        if not getattr(self.dataset, "cuts_patches", False):
+    def _remedy_for_starvation(self, steps: range) -> str:
+        reuse, most = self.options.dataloader_reuse, 0  # with more, the run would end before it has met every image
+        if self._can_reuse:
+            most = (steps.stop - 1) * self.stream.batch_size * self.dataset.indices_per_image // len(self.dataset)
+        if most <= reuse:
             return "Raise that budget, or datasets.train.dataloader_num_workers."
-        if (reuse := self.options.dataloader_reuse) > 1:
+        if reuse > 1:
             return f"Raise that budget, datasets.train.dataloader_reuse (now {reuse:,}), or the number of workers."
-        return "Set datasets.train.dataloader_reuse to 64, for as many patches from each decode, or raise that budget."
+        return (
+            f"Set datasets.train.dataloader_reuse to {min(most, 64)}, for as many patches from each decode, "
+            "or raise that budget."
+        )
 
     def _gathered_batch(self, job: tuple[int, list[Any]]) -> Batch:
         step, samples = job
@@ -196,6 +206,11 @@ class TestLoader(_Batches):
 
     __test__ = False
     batch_size = 1
+
+    def __init__(self, dataset: Any, block: Mapping[str, Any]) -> None:
+        super().__init__(dataset, block)
+        if self.options.dataloader_reuse > 1:
+            logger.warning("dataloader_reuse does nothing in a test set. It belongs in datasets.train.")
 
     def samples(self, number: int) -> Iterator[Any]:
         for index in range(number * self.batch_size, min((number + 1) * self.batch_size, len(self.dataset))):

@@ -77,6 +77,12 @@ def test_every_option_ends_as_if_it_had_waited(project, monkeypatch, changes):
     assert len(both_ways(project, monkeypatch, LONGER | spoilt(1, 4, 5) | changes)) >= 3
 
 
+def test_the_last_lines_count_the_skipped_steps_of_all_starts(project):
+    assert "left out" not in project.train(spoilt(3, 7) | {"train.total_iter": 2}).ok().text
+    project.train(spoilt(3, 7) | {"train.total_iter": 4}).ok()
+    assert "left out: 2 of the run's 8 steps" in project.train(spoilt(3, 7)).ok().text
+
+
 def test_a_skipped_step_changes_nothing_and_the_run_resumes_exactly(project):
     changes = LONGER | spoilt(4, 5) | {"train.max_skipped_steps": 3}
     with pretend_gpu():

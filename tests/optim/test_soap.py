@@ -16,7 +16,7 @@ RUN = {
 def test_vectors_and_very_long_matrices_follow_adamw(shape):
     ours = torch.randn(shape, generator=torch.manual_seed(0)).requires_grad_()
     theirs = ours.detach().clone().requires_grad_()
-    optimizers = SOAP([ours], 0.01, (0.9, 0.99), 0.1), torch.optim.AdamW([theirs], 0.01, (0.9, 0.99), 1e-12, 0.1)
+    optimizers = SOAP([ours], 0.01, (0.9, 0.99), 0.1, 0.3), torch.optim.AdamW([theirs], 0.01, (0.9, 0.99), 0.3, 0.1)
     for _ in range(4):
         ours.grad = theirs.grad = torch.randn(shape)
         for optimizer in optimizers:
@@ -63,5 +63,6 @@ def test_a_run_moves_to_a_gpu(project):
         assert "Resuming from step 4" in project.train({**RUN, "gpu_ids": [0]}).ok().text
 
 
-def test_a_refresh_of_no_steps_is_refused(project):
-    project.train({**RUN, "train.G_optimizer_args": {"refresh": 0}}).refused("refresh must be a positive")
+@pytest.mark.parametrize(("name", "value"), [("refresh", 0), ("refresh", 2.5), ("refresh", "often"), ("eps", 0)])
+def test_a_bad_argument_is_refused(project, name, value):
+    project.train({**RUN, "train.G_optimizer_args": {name: value}}).refused(f"{name} must be a positive")

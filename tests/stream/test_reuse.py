@@ -236,7 +236,12 @@ def test_a_gpu_gets_pinned_batches(project):
     assert True in gpu.pinned
 
 
-def test_other_datasets_and_values_are_refused(project):
-    project.write("own.py", "class Own(list):\n    def __init__(self, opt):\n        self += [{}]\n")
+def test_a_test_set_says_that_it_has_no_use_for_it(project):
+    assert "does nothing in a test set" in project.train({"datasets.test.dataloader_reuse": 4}).ok().text
+
+
+@pytest.mark.parametrize("claim", ["", "    cuts_patches = True\n"])
+def test_other_datasets_and_values_are_refused(project, claim):
+    project.write("own.py", "class Own(list):\n    def __init__(self, opt):\n        self += [{}]\n" + claim)
     project.train(REUSE | {"datasets.train.dataset_type": "own.py:Own"}).refused("dataloader_reuse", "cut patches")
     project.train({"datasets.train.dataloader_reuse": 0}).refused("dataloader_reuse")

@@ -47,6 +47,11 @@ def test_with_reuse_it_says_to_raise_it(large):
     assert "dataloader_reuse (now 2)" in line
 
 
+def test_it_advises_no_more_reuse_than_lets_the_run_meet_every_image(large):
+    [line] = large("0")  # 48 samples of 12 photos
+    assert "dataloader_reuse to 4," in line
+
+
 def test_reuse_that_is_enough_is_not_judged_by_its_first_decodes(large):
     assert not large("0", step_seconds=2, changes={"datasets.train.dataloader_reuse": 16, "train.total_iter": 36})
 
