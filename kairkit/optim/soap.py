@@ -57,7 +57,8 @@ def _update(gradient: Tensor, state: dict[str, Any], group: dict[str, Any]) -> T
 
     mean = state["exp_avg"].lerp_(gradient, 1 - first).reshape(matrix.shape)
     square = state["exp_avg_sq"].lerp_(_along(axes, matrix).square(), 1 - second)  # only this is kept along the axes
-    update = _along([side.T for side in axes], _along(axes, mean) / square.sqrt().add_(group["eps"]))
+    bias = (1 - second**step) ** 0.5  # of the root, as the average began at zero
+    update = _along([side.T for side in axes], _along(axes, mean) / square.sqrt().add_(group["eps"] * bias))
 
     for side, covariance in enumerate(state["covariances"]):
         rows = matrix.T if side else matrix
@@ -65,7 +66,7 @@ def _update(gradient: Tensor, state: dict[str, Any], group: dict[str, Any]) -> T
         if step < _EARLY_STEPS or step % group["refresh"] == 0:
             axes[side], order = _refreshed(axes[side], covariance)
             state["exp_avg_sq"] = state["exp_avg_sq"].index_select(side, order)
-    return update.mul_((1 - second**step) ** 0.5 / (1 - first**step)).reshape(gradient.shape)
+    return update.mul_(bias / (1 - first**step)).reshape(gradient.shape)
 
 
 def _along(axes: list[Tensor], matrix: Tensor) -> Tensor:
