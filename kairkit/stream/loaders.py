@@ -171,11 +171,13 @@ class TrainLoader(_Batches):
             )
 
     def _remedy_for_starvation(self, steps: range) -> str:
-        reuse, most = self.options.dataloader_reuse, 0  # with more, the run would end before it has met every image
-        if self._can_reuse:
-            most = (steps.stop - 1) * self.stream.batch_size * self.dataset.indices_per_image // len(self.dataset)
+        usual = "Raise that budget, or datasets.train.dataloader_num_workers."
+        if not self._can_reuse:
+            return usual
+        reuse = self.options.dataloader_reuse
+        most = (steps.stop - 1) * self.stream.batch_size * self.dataset.indices_per_image // len(self.dataset)
         if most <= reuse:
-            return "Raise that budget, or datasets.train.dataloader_num_workers."
+            return f"{usual} A higher datasets.train.dataloader_reuse helps too, but this run would then miss images."
         if reuse > 1:
             return f"Raise that budget, datasets.train.dataloader_reuse (now {reuse:,}), or the number of workers."
         return (

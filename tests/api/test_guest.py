@@ -102,6 +102,7 @@ def test_the_programs_logging_decides_what_is_shown_and_not_what_is_kept(project
 @posix
 def test_a_signal_saves_and_then_reaches_the_program(project):
     program = """
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would ignore it
 for task, signals in (("run", ["SIGINT"]), ("twice", ["SIGINT", "SIGINT"])):
     try:
         train(*signals, task=task)

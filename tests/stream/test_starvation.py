@@ -52,6 +52,11 @@ def test_it_advises_no_more_reuse_than_lets_the_run_meet_every_image(large):
     assert "dataloader_reuse to 4," in line
 
 
+def test_a_run_too_short_for_reuse_is_told_its_price(large):
+    [line] = large("0", changes={"datasets.train.dataloader_batch_size": 2})
+    assert "dataloader_reuse helps too, but this run would then miss images" in line
+
+
 def test_reuse_that_is_enough_is_not_judged_by_its_first_decodes(large):
     assert not large("0", step_seconds=2, changes={"datasets.train.dataloader_reuse": 16, "train.total_iter": 36})
 
