@@ -44,12 +44,14 @@ def draw_stand_ins(folder):
 
 
 def check_without_running(words):
-    """Installing, `make` and the benchmarks take minutes, so only what they name is looked up."""
+    """Installing, `make`, tests and benchmarks take minutes, so only what they name is looked up."""
     if words[0] == "make":
         assert re.search(rf"^{words[1]}:", (ROOT / "Makefile").read_text(), re.M), words
     elif words[:2] == ["pip", "install"]:
         for extra in re.findall(r"\w+", words[-1].partition("[")[2]):
             assert f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text(), words
+    elif words[0] == "pytest":
+        assert all((ROOT / word).is_file() for word in words[1:]), words
     else:
         assert words[0].startswith("benchmarks/"), f"{words} is not a command that this test knows"
         assert (ROOT / words[0]).is_file(), words
