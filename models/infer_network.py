@@ -20,7 +20,7 @@ from kairkit.core.errors import InputError, some
 from kairkit.weights.folding import fold_batchnorm
 from kairkit.weights.keys import stored_state
 
-from .basicblock import UpsampleMode
+from .parts.layers import UpsampleMode
 from .select_network import build_network
 
 logger = logging.getLogger("train")

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from kairkit.nn.limits import Limits
 
-from .basicblock import ResBlock, conv
+from .parts.layers import ResBlock, conv
 
 
 class CompactSR(nn.Module):

@@ -10,7 +10,7 @@ from torch.nn.utils import spectral_norm  # not the parametrisation: checkpoints
 
 from kairkit.core.errors import InputError
 
-from .basicblock import ActMode, activation, conv
+from .parts.layers import ActMode, activation, conv
 
 
 class _VGGDiscriminator(nn.Module):

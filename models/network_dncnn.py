@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from kairkit.nn.limits import Limits
 
-from .basicblock import ActMode, chain, conv, local_reach, plain_stack
+from .parts.layers import ActMode, chain, conv, local_reach, plain_stack
 
 
 class DnCNN(nn.Module):

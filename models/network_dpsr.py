@@ -2,8 +2,8 @@
 
 from pydantic import PositiveInt
 
-from .basicblock import ActMode, UpsampleMode
 from .network_msrresnet import MSRResNet0
+from .parts.layers import ActMode, UpsampleMode
 
 
 class MSRResNet_prior(MSRResNet0):

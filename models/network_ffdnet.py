@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from kairkit.nn.limits import Limits
 from kairkit.nn.padding import pad_to_multiple
 
-from .basicblock import ActMode, conv, local_reach, plain_stack
+from .parts.layers import ActMode, conv, local_reach, plain_stack
 
 
 class FFDNet(nn.Module):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from kairkit.nn.limits import Limits
 
-from .basicblock import ActMode, chain, conv, conv_act, local_reach, residual_trunk, upsample
+from .parts.layers import ActMode, chain, conv, conv_act, local_reach, residual_trunk, upsample
 
 
 class IMDN(nn.Module):

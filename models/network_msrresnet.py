@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from kairkit.nn.limits import Limits
 
-from .basicblock import (
+from .parts.layers import (
     ActMode,
     ResBlock,
     UpsampleMode,

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from kairkit.nn.limits import Limits
 
-from .basicblock import ActMode, ResidualInResidual, UpsampleMode, chain, enlarging_tail, local_reach, residual_trunk
+from .parts.layers import ActMode, ResidualInResidual, UpsampleMode, chain, enlarging_tail, local_reach, residual_trunk
 
 logger = logging.getLogger("train")
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from kairkit.nn.limits import Limits
 
-from .basicblock import ResidualInResidual, conv, start_small
+from .parts.layers import ResidualInResidual, conv, start_small
 
 logger = logging.getLogger("train")
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from kairkit.nn.limits import Limits
 
-from .basicblock import ActMode, UpsampleMode, local_reach, plain_stack, upsample
+from .parts.layers import ActMode, UpsampleMode, local_reach, plain_stack, upsample
 
 
 class SRMD(nn.Module):

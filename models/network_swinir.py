@@ -19,7 +19,7 @@ from kairkit.nn.attention import attend
 from kairkit.nn.limits import Limits
 from kairkit.nn.padding import pad_to_multiple
 
-from .basicblock import chain, conv, upsample, upsampling_factors
+from .parts.layers import chain, conv, upsample, upsampling_factors
 
 _RGB_MEAN = (0.4488, 0.4371, 0.4040)
 _HEAD_WIDTH = 64

@@ -9,7 +9,17 @@ from torch import Tensor, nn
 from kairkit.core.errors import InputError
 from kairkit.nn.limits import Limits
 
-from .basicblock import ActMode, DownsampleMode, ResBlock, UpsampleMode, chain, conv, downsample, local_reach, upsample
+from .parts.layers import (
+    ActMode,
+    DownsampleMode,
+    ResBlock,
+    UpsampleMode,
+    chain,
+    conv,
+    downsample,
+    local_reach,
+    upsample,
+)
 
 
 class UNetRes(nn.Module):

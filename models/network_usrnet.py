@@ -11,8 +11,8 @@ from kairkit.core.errors import InputError
 from kairkit.nn.limits import Limits
 from kairkit.nn.padding import pad_to_multiple
 
-from .basicblock import ActMode, DownsampleMode, UpsampleMode, conv
 from .network_unet import UNetRes
+from .parts.layers import ActMode, DownsampleMode, UpsampleMode, conv
 
 
 class USRNet(nn.Module):

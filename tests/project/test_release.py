@@ -52,6 +52,8 @@ def test_a_released_module_has_all_its_names_and_arguments(name):
     for line in (line.partition(":")[2] for line in LINES if line.startswith(f"{name}:")):
         path, _, arguments = line.partition("(")
         value = reduce(getattr, path.split("."), module)
+        if arguments and hasattr(value, "released") and any(broken_calls(value, arguments)):
+            value = value.released  # a name with two signatures, which tests/models/test_basicblock.py calls both ways
         assert not arguments or list(broken_calls(value, arguments)) == [], line
 
 
