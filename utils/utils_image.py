@@ -87,6 +87,13 @@ def tensor2single3(img: torch.Tensor) -> np.ndarray:
     return np.atleast_3d(tensor2single(img))
 
 
+def todevice(x_list: Iterable[torch.Tensor], device: torch.device | str | None = None) -> list[torch.Tensor]:
+    """The tensors on `device`, by default a CUDA device if there is one."""
+    if device is None:
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    return [tensor.to(device) for tensor in x_list]
+
+
 augment_img_np3 = augment_img
 augment_img_tensor4 = augment_img_tensor
 

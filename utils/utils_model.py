@@ -32,9 +32,13 @@ def test_mode(
         2: partial(test_split, refield=refield, min_size=min_size, sf=sf, modulo=modulo),
         3: partial(test_x8, modulo=modulo, sf=sf),
         4: partial(test_split_x8, refield=refield, min_size=min_size, sf=sf, modulo=modulo),
+        5: partial(test_onesplit, refield=refield, min_size=min_size, sf=sf, modulo=modulo),
     }
     if mode not in modes:
-        raise InputError(f"There is no test mode {mode!r}: use 0 (plain), 1 (pad), 2 (split), 3 (x8) or 4 (split, x8).")
+        raise InputError(
+            f"There is no test mode {mode!r}: use 0 (plain), 1 (pad), 2 (split), 3 (x8), 4 (split, x8) "
+            "or 5 (split once)."
+        )
     return modes[mode](model, L)
 
 
@@ -54,19 +58,19 @@ def test_split(
 ) -> torch.Tensor:
     """Take each quarter of the result from a window in that corner, splitting large windows in the same way."""
     h, w = L.shape[-2:]
-    window_h, window_w = (min(side, (side // 2 // refield + 1) * refield) for side in (h, w))
-    if h * w <= min_size**2 or (window_h, window_w) == (h, w):
+    if h * w <= min_size**2 or all(_window(side, refield) == side for side in (h, w)):
         return test_pad(model, L, modulo, sf)
+    if h * w <= 4 * min_size**2:
+        return test_onesplit(model, L, refield, min_size, sf, modulo)
+    split = partial(test_split, model, refield=refield, min_size=min_size, sf=sf, modulo=modulo)
+    return _by_quarters(split, L, refield, sf)
 
-    quarters = []
-    for (rows, kept_rows), (columns, kept_columns) in product(_halves(h, window_h, sf), _halves(w, window_w, sf)):
-        window = L[..., rows, columns]
-        if h * w <= 4 * min_size**2:
-            E = test_pad(model, window, modulo, sf)
-        else:
-            E = test_split(model, window, refield, min_size, sf, modulo)
-        quarters.append(E[..., kept_rows, kept_columns])
-    return torch.cat([torch.cat(quarters[:2], dim=-1), torch.cat(quarters[2:], dim=-1)], dim=-2)
+
+def test_onesplit(
+    model: Forward, L: torch.Tensor, refield: int = 32, min_size: int = 256, sf: int = 1, modulo: int = 1
+) -> torch.Tensor:
+    """DPIR's and SCUNet's mode 5: four windows, whatever the size. As there, `min_size` has no effect."""
+    return _by_quarters(partial(test_pad, model, modulo=modulo, sf=sf), L, refield, sf)
 
 
 test_split_fn = test_split
@@ -83,8 +87,22 @@ def test_split_x8(
 
 
 # Keeps pytest from collecting these from the test files that import them.
-for _function in (test, test_mode, test_pad, test_split, test_x8, test_split_x8):
+for _function in (test, test_mode, test_pad, test_split, test_onesplit, test_x8, test_split_x8):
     vars(_function)["__test__"] = False
+
+
+def _by_quarters(forward: Forward, L: torch.Tensor, refield: int, sf: int) -> torch.Tensor:
+    corners = product(*(_halves(side, _window(side, refield), sf) for side in L.shape[-2:]))
+    quarters = [
+        forward(L[..., rows, columns])[..., kept_rows, kept_columns]
+        for (rows, kept_rows), (columns, kept_columns) in corners
+    ]
+    return torch.cat([torch.cat(quarters[:2], dim=-1), torch.cat(quarters[2:], dim=-1)], dim=-2)
+
+
+def _window(side: int, refield: int) -> int:
+    """The first multiple of `refield` beyond the middle, or the whole side."""
+    return min(side, (side // 2 // refield + 1) * refield)
 
 
 def _halves(side: int, window: int, sf: int) -> list[tuple[slice, slice]]:

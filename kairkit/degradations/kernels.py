@@ -14,6 +14,7 @@ import numpy as np
 from kairkit.core.errors import InputError, import_extra, raise_if_out_of_memory
 from kairkit.core.files import StrPath, open_to_read, patiently, user_path
 from kairkit.core.names import ROOT
+from kairkit.degradations.operations import shift_up_left
 
 SRMD_KERNEL_SIDE = 15
 SRMD_CODE_LENGTH = 15
@@ -24,8 +25,13 @@ logger = logging.getLogger("train")
 
 def anisotropic_gaussian(side: int, angle: float, along: float, across: float, shift: float = 0.0) -> np.ndarray:
     """A Gaussian with the variances `along` and `across` an axis at `angle`, moved up and left by `shift`."""
-    columns = np.arange(side) - (side - 1) / 2 + shift
-    rows = columns[:, None]
+    offsets = np.arange(side) - (side - 1) / 2 + shift
+    return gaussian_at(offsets, offsets, angle, along, across)
+
+
+def gaussian_at(rows: np.ndarray, columns: np.ndarray, angle: float, along: float, across: float) -> np.ndarray:
+    """That Gaussian on any grid, given how far its `rows` and `columns` lie from the peak."""
+    rows = rows[:, None]
     cos, sin = math.cos(angle), math.sin(angle)
     distance = (columns * cos + rows * sin) ** 2 / max(along, 1e-12)
     distance += (rows * cos - columns * sin) ** 2 / max(across, 1e-12)
@@ -42,10 +48,7 @@ def isotropic_gaussian(side: int, sigma: float) -> np.ndarray:
 
 def shift_for_decimation(kernel: np.ndarray, scale: int) -> np.ndarray:
     """Move a square kernel up and left, so that blur and decimation stay aligned with the image's centre."""
-    grid = np.arange(len(kernel))
-    sources = np.minimum(grid + (scale - 1) / 2, grid[-1])
-    linear = np.maximum(0, 1 - np.abs(sources[:, None] - grid))
-    shifted = linear @ kernel @ linear.T
+    shifted = shift_up_left(kernel, (scale - 1) / 2)
     return shifted / shifted.sum()
 
 
@@ -60,20 +63,27 @@ def random_shifted_gaussian(rng: np.random.Generator) -> np.ndarray:
     return anisotropic_gaussian(USRNET_KERNEL_SIDE, rng.uniform(0, math.pi), along, across, rng.integers(4) / 2)
 
 
-def random_motion_kernel(rng: np.random.Generator) -> np.ndarray:
+def random_motion_kernel(
+    rng: np.random.Generator, height: int = USRNET_KERNEL_SIDE, width: int = USRNET_KERNEL_SIDE
+) -> np.ndarray:
     """USRNet's camera shake: the trace of a random path, sometimes enlarged."""
-    side = USRNET_KERNEL_SIDE
-    trace = _trace_of(_random_path(rng), rng)[:side, :side]
-    kernel: np.ndarray = np.zeros((side, side))
-    start = (side - len(trace)) // 2
-    kernel[start : start + len(trace), start : start + len(trace)] = trace
+    trace = _trace_of(_random_path(rng), rng)[:height, :width]
+    kernel: np.ndarray = np.zeros((height, width))
+    _middle_of(kernel, *trace.shape)[...] = trace
     if rng.random() < 0.25:
-        height, width = rng.integers(side, 5 * side + 1, 2).tolist()
-        top, left = (height - side) // 2, (width - side) // 2
-        kernel = cv2.resize(kernel, (width, height))[top : top + side, left : left + side]
+        rows, columns = (int(rng.integers(side, 5 * side + 1)) for side in (height, width))
+        kernel = _middle_of(cv2.resize(kernel, (columns, rows)), height, width)
     if kernel.sum() < 0.1:
-        return isotropic_gaussian(side, rng.uniform(0.1, 6.1))
+        kernel = isotropic_gaussian(max(height, width), rng.uniform(0.1, 6.1))
+        if height == width:  # normalising twice would change the last bits of seeded samples
+            return kernel
+        kernel = _middle_of(kernel, height, width)
     return kernel / kernel.sum()
+
+
+def _middle_of(kernel: np.ndarray, height: int, width: int) -> np.ndarray:
+    top, left = (kernel.shape[0] - height) // 2, (kernel.shape[1] - width) // 2
+    return kernel[top : top + height, left : left + width]
 
 
 def _random_path(rng: np.random.Generator, steps: int = 250) -> np.ndarray:

@@ -56,6 +56,16 @@ def blur_and_decimate(image: np.ndarray, kernel: np.ndarray, scale: int) -> np.n
     return np.clip(levels + 1e-9, 0, 255).astype(np.uint8).transpose(1, 2, 0)
 
 
+def shift_up_left(image: np.ndarray, distance: float) -> np.ndarray:
+    """Move h x w (x C) along both axes by linear interpolation, repeating the edge. The result is float64."""
+    for _ in range(2):  # each pass moves the first axis, then swaps it with the second
+        sources = np.clip(np.arange(len(image)) + distance, 0, len(image) - 1)
+        before, after = image[np.floor(sources).astype(int)], image[np.ceil(sources).astype(int)]
+        weight = (sources % 1).reshape(-1, *[1] * (image.ndim - 1))
+        image = ((1 - weight) * before + weight * after).swapaxes(0, 1)
+    return np.ascontiguousarray(image)
+
+
 def jpeg_round_trip(image: np.ndarray, quality: int) -> np.ndarray:
     """Compress uint8 grey or RGB with libjpeg's defaults, and decode it again."""
     colour = image.shape[2] == 3
