@@ -21,7 +21,9 @@ from kairkit.config.registry import Declaration
 from kairkit.config.schema import Block
 from kairkit.core.errors import InputError
 from kairkit.core.files import require_folder, user_path
+from kairkit.core.project import project_folder
 from kairkit.run.cli import exit_status, parser_with_options
+from kairkit.run.project import with_project
 
 if TYPE_CHECKING:
     from kairkit.stream.loaders import TestLoader
@@ -100,10 +102,10 @@ def choose_output(source: Path, kind: str, given: str | None) -> Path:
 
 
 def declarations(opt: Mapping[str, Any]) -> Iterator[Declaration]:
-    from kairkit.bridge import MODEL_CHOICE, dataset_declarations
+    from kairkit.bridge import dataset_declarations, task_declarations
     from kairkit.exporting.formats import ExportOptions
 
-    yield MODEL_CHOICE
+    yield from task_declarations(opt)
     yield Block(("export",), ExportOptions)
     yield from dataset_declarations(opt["datasets"])
 
@@ -119,11 +121,13 @@ def checked_options(
 
 
 def start(args: argparse.Namespace) -> int:
-    layers = Layers()
+    layers = Layers(project=project_folder(args.project))
     if args.opt:
         layers.add_file(user_path(args.opt))
     opt = checked_options(layers, args.opt, args.model_path, args.set)
-    return export(opt, args.format, choose_output(Path(opt["path"]["pretrained_netG"]), args.format, args.output))
+    output = choose_output(Path(opt["path"]["pretrained_netG"]), args.format, args.output)
+    with with_project(opt):
+        return export(opt, args.format, output)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

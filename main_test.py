@@ -20,8 +20,10 @@ from kairkit.config.layers import Layers
 from kairkit.config.registry import Declaration
 from kairkit.core.errors import InputError, RunError, some
 from kairkit.core.files import file_name, user_path
+from kairkit.core.project import project_folder
 from kairkit.inference.request import Request
 from kairkit.run.cli import exit_status, parser_with_options
+from kairkit.run.project import with_project
 
 if TYPE_CHECKING:
     from kairkit.bridge import ModelBase
@@ -48,7 +50,8 @@ def score_sets(opt: dict[str, Any], output: str | None) -> Iterator[tuple[str, R
 
     for name, loader in loaders.items():
         rounds, sink = loader.rounds(model.test_batch_size), partial(keep, name)
-        result = evaluate(model, rounds, pictures=None if output else 0, sink=sink, finite_only=True)["G"]
+        pictures = None if output else 0
+        result = evaluate(model, rounds, pictures=pictures, sink=sink, finite_only=True, with_average=False)["G"]
         if notice := result.notice_of_perfect_samples():
             logger.warning(f"datasets.{name}: {notice}")
         for title, picture in result.pictures.items() if output else ():
@@ -100,9 +103,9 @@ def load_for_input(opt: dict[str, Any]) -> ModelBase:
 
 
 def declarations(scoring: bool, opt: Mapping[str, Any]) -> Iterator[Declaration]:
-    from kairkit.bridge import MODEL_CHOICE, dataset_declarations
+    from kairkit.bridge import dataset_declarations, task_declarations
 
-    yield MODEL_CHOICE
+    yield from task_declarations(opt)
     yield from dataset_declarations(
         name for name, block in opt["datasets"].items() if scoring and block["phase"] != "train"
     )
@@ -119,19 +122,19 @@ def checked_options(
 
 
 def start(args: argparse.Namespace) -> int:
-    layers = Layers()
+    layers = Layers(project=project_folder(args.project))
     if args.opt:
         layers.add_file(user_path(args.opt))
     if args.input and args.json:
         raise InputError("--json holds scores, and files given by --input have no targets to be scored against.")
     flags = [f"test.tile={args.tile}"] * (args.tile is not None) + ["test.x8=true"] * args.x8
     opt = checked_options(layers, args.opt, args.model_path, [*args.set, *flags], scoring=args.input is None)
-    if args.input is None:
-        return score(opt, args.output, args.json)
-
-    task = load_for_input(opt)
-    with task.stepper.backend.scoring():
-        failed = task.predict(Request(args.input, args.output, args.query))
+    with with_project(opt):
+        if args.input is None:
+            return score(opt, args.output, args.json)
+        task = load_for_input(opt)
+        with task.stepper.backend.scoring():
+            failed = task.predict(Request(args.input, args.output, args.query))
     if failed:
         raise InputError(f"{failed} of the files in {args.input} failed, as told above. Any others are done.")
     return 0

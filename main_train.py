@@ -16,12 +16,15 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from kairkit.config.layers import Layers
-from kairkit.config.options import dict_to_nonedict, read_layers, resolve
+from kairkit.config.options import dict_to_nonedict, read_layers
+from kairkit.config.project_options import resolve_with_project
 from kairkit.config.registry import Declaration
 from kairkit.config.user_code import references_in
 from kairkit.core.errors import InputError
 from kairkit.core.memory import keep_freed_memory
+from kairkit.core.project import project_folder
 from kairkit.run.cli import boolean, exit_status, parser_with_options
+from kairkit.run.project import with_project
 
 if TYPE_CHECKING:
     from kairkit.bridge import ModelBase
@@ -37,7 +40,7 @@ def train(opt: dict[str, Any]) -> int:
     from kairkit.run.progress import Progress
     from kairkit.run.validation import Validation
 
-    with Run(opt) as run:
+    with Run(opt) as run, with_project(opt):
         model, loader, test_loaders = build(opt, run.seed, position=run.position)
         run.start(model, loader)
         validation = Validation(run, model, test_loaders)
@@ -116,6 +119,7 @@ def build(
 def check(opt: dict[str, Any]) -> int:
     """Read every file, take one step and score one sample, without writing anything."""
     from kairkit.bridge import check_datasets
+    from kairkit.engine.logged import logged_numbers
     from kairkit.run.launch import planned_processes
     from kairkit.run.validation import try_one_sample
 
@@ -131,20 +135,20 @@ def check(opt: dict[str, Any]) -> int:
     if model.stepper.guard.in_a_row:
         raise InputError(f"{opt['opt_path']}: the first step is not finite: {dict(model.current_log())}")
     try_one_sample(model, test_loaders, opt["train"]["best_metric"], opt["train"]["best_mode"])
-    losses = ", ".join(f"{name} {float(value):.3e}" for name, value in (model.current_log() or {}).items())
+    losses = ", ".join(f"{name} {value:.3e}" for name, value in logged_numbers(model.current_log()).items())
     print(f"OK: the options and the data are sound, and one step ran ({losses}). Nothing was written.")
     return 0
 
 
 def declarations(opt: Mapping[str, Any]) -> Iterator[Declaration]:
-    from kairkit.bridge import MODEL_CHOICE, dataset_declarations
+    from kairkit.bridge import dataset_declarations, task_declarations
 
-    yield MODEL_CHOICE
+    yield from task_declarations(opt)
     yield from dataset_declarations({"train": None, **opt["datasets"]})
 
 
 def checked_options(layers: Layers, opt_path: str) -> dict[str, Any]:
-    opt = dict_to_nonedict(resolve(layers, opt_path, True, declarations))
+    opt = dict_to_nonedict(resolve_with_project(layers, opt_path, True, declarations))
     if len(layers.files) > 1:
         logger.info(f"Options from {', then '.join(map(str, layers.files))}.")
     return opt
@@ -165,12 +169,13 @@ def _writing_nothing() -> Iterator[None]:
 
 def start(args: argparse.Namespace) -> int:
     with _writing_nothing() if args.check else nullcontext():
-        layers = read_layers(args.opt, args.set)
+        layers = read_layers(args.opt, args.set, project_folder(args.project))
         if args.dist is not None:
             layers.add({"dist": args.dist}, "--dist")
         opt = checked_options(layers, args.opt)
         if args.check:
-            return check(opt)
+            with with_project(opt):
+                return check(opt)
 
     from kairkit.run.launch import launch
 

@@ -7,6 +7,8 @@ from typing import Any
 from kairkit.config.registry import Choice, Declaration
 from kairkit.config.schema import Block
 from kairkit.core.errors import InputError
+from kairkit.core.project import project_of
+from kairkit.core.project_import import selector
 from kairkit.core.seed import seed_generators
 from kairkit.stream.loaders import Batch, LoaderOptions, TestLoader, TrainLoader
 
@@ -35,7 +37,10 @@ def build_dataset(opt: Mapping[str, Any], name: str, seed: int = 0, *, survey: b
     block = opt["datasets"][name]
     seed_generators(seed, "dataset", name)
     try:
-        dataset = define_Dataset(type(block)(block, meta=opt["meta"]) if opt.get("meta") else block, survey=survey)
+        if folder := project_of(opt):
+            dataset = selector(folder, "data.select_dataset", "define_Dataset")(block)
+        else:
+            dataset = define_Dataset(type(block)(block, meta=opt["meta"]) if opt.get("meta") else block, survey=survey)
     except InputError as error:
         raise InputError(f"{opt['opt_path']}: datasets.{name}: {error}{_advice_on_roots(name, block)}") from error
     if len(dataset) == 0:

@@ -5,6 +5,7 @@ from typing import Any
 
 from kairkit.config.options import dict_to_nonedict
 from kairkit.core.errors import InputError
+from kairkit.core.project import project_of
 
 from .select_dataset import DATASETS
 
@@ -13,7 +14,7 @@ def training_meta(opt: Mapping[str, Any]) -> dict[str, Any]:
     """Empty unless it is a built-in dataset with `meta_of(block)`, which must work without the training files."""
     block = opt["datasets"].get("train") or {}
     name = str(block.get("dataset_type")).lower()
-    if name not in DATASETS.entries:  # a user's training code need not be at hand in a test
+    if name not in DATASETS.entries or project_of(opt):  # a user's training code need not be at hand in a test
         return {}
     meta_of = getattr(DATASETS.resolve(name), "meta_of", None)
     try:

@@ -11,3 +11,4 @@ from kairkit.models.select_model import MODEL_CHOICE as MODEL_CHOICE
 from kairkit.models.select_model import define_Model as define_Model
 from kairkit.models.select_model import infer_options as infer_options
 from kairkit.models.select_model import load_Model as load_Model
+from kairkit.models.select_model import task_declarations as task_declarations

@@ -10,3 +10,4 @@ from models.select_model import MODEL_CHOICE as MODEL_CHOICE
 from models.select_model import define_Model as define_Model
 from models.select_model import infer_options as infer_options
 from models.select_model import load_Model as load_Model
+from models.select_model import task_declarations as task_declarations

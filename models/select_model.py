@@ -1,12 +1,16 @@
 """From the option `model` to a task."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from kairkit.config.registry import Choice, Declaration, Registry
 from kairkit.core.errors import InputError
+from kairkit.core.project import project_of
 from kairkit.weights.files import read_weights
 
 from .model_base import ModelBase
+from .project_base import ProjectBase
+from .project_task import define_project_task
 
 
 def _declarations(task: Any) -> tuple[Declaration, ...]:
@@ -36,8 +40,14 @@ MODEL_CHOICE = Choice((), "model", MODELS, default="plain")
 _TASK_OF_NETWORK = {"ffdnet": "plain2", "usrnet": "plain4"}
 
 
+def task_declarations(opt: Mapping[str, Any]) -> tuple[Declaration, ...]:
+    return ProjectBase.declarations if project_of(opt) else (MODEL_CHOICE,)
+
+
 def define_Model(opt: dict[str, Any]) -> ModelBase:
     """The task, built but not yet through `init_train`."""
+    if folder := project_of(opt):
+        return define_project_task(opt, folder)
     return MODELS.resolve(opt["model"])(opt)
 
 

@@ -12,6 +12,7 @@ from kairkit.config.layers import Layers
 from kairkit.config.user_code import chooses_by_name, reference_to
 from kairkit.core.errors import InputError
 from kairkit.core.files import StrPath
+from kairkit.core.project import project_folder
 
 OptionSource = StrPath | Mapping[str, Any]
 Changes = Mapping[str, Any]
@@ -19,9 +20,9 @@ Changes = Mapping[str, Any]
 _DICT_NAME = "options"  # stands in for the file's name: in messages, and as the default `task`
 
 
-def layers_of(options: OptionSource | None) -> tuple[Layers, str | None]:
+def layers_of(options: OptionSource | None, project: StrPath | None = None) -> tuple[Layers, str | None]:
     """The merged options, and the name of their source."""
-    layers = Layers(assignments_from="changes")
+    layers = Layers("changes", project_folder(path_of(project, "project")))
     if isinstance(options, Mapping):
         values = _plain(options, (_DICT_NAME,))
         if dotted := [key for key in values if "." in key]:

@@ -11,6 +11,7 @@ from kairkit.api.model import Model
 from kairkit.api.results import Scores, TrainResult
 from kairkit.core.errors import InputError, did_you_mean
 from kairkit.core.files import StrPath
+from kairkit.run.project import with_project
 
 if TYPE_CHECKING:  # in a checkout the scripts lie beside the package
     import main_export
@@ -29,25 +30,34 @@ logger = logging.getLogger("train")
 @overload
 def train() -> int: ...
 @overload
-def train(options: OptionSource, changes: Changes | None = None) -> TrainResult: ...
-def train(options: OptionSource = _ABSENT, changes: Changes | None = None) -> TrainResult | int:
+def train(options: OptionSource, changes: Changes | None = None, *, project: StrPath | None = None) -> TrainResult: ...
+def train(
+    options: OptionSource = _ABSENT, changes: Changes | None = None, *, project: StrPath | None = None
+) -> TrainResult | int:
     """Train, or resume the run that these options began.
 
     Args:
         options: An option file, or a dict of options. A class or a function may stand in place of its name.
         changes: As for `--set`, such as `{"train.total_iter": 1000}`.
+        project: As for `--project`: the folder of a project built on KAIR. The other calls take it too.
     """
-    if options is _ABSENT and changes is None:
+    if options is _ABSENT and changes is project is None:
         return main_train.main()
     if options is _ABSENT or options is None:
         raise InputError("options: is required: a path or a dict.")
     with visit():
         from kairkit.api.training import train_and_report
 
-        return train_and_report(options, changes)
+        return train_and_report(options, changes, project)
 
 
-def load(weights: StrPath | None = None, options: OptionSource | None = None, changes: Changes | None = None) -> Model:
+def load(
+    weights: StrPath | None = None,
+    options: OptionSource | None = None,
+    changes: Changes | None = None,
+    *,
+    project: StrPath | None = None,
+) -> Model:
     """A trained model, as a function of an image.
 
     Args:
@@ -56,8 +66,9 @@ def load(weights: StrPath | None = None, options: OptionSource | None = None, ch
         changes: Such as `{"test.tile": 256, "test.x8": True}`.
     """
     with visit():
-        given = (*layers_of(options), path_of(weights, "weights"), assignments_of(changes))
-        return Model(main_test.load_for_input(main_test.checked_options(*given, scoring=False)))
+        given = (*layers_of(options, project), path_of(weights, "weights"), assignments_of(changes))
+        with with_project(opt := main_test.checked_options(*given, scoring=False)):
+            return Model(main_test.load_for_input(opt))
 
 
 @overload
@@ -69,6 +80,7 @@ def test(
     *,
     weights: StrPath | None = None,
     output: StrPath | None = None,
+    project: StrPath | None = None,
 ) -> Scores: ...
 def test(
     options: OptionSource | None = _ABSENT,
@@ -76,6 +88,7 @@ def test(
     *,
     weights: StrPath | None = None,
     output: StrPath | None = None,
+    project: StrPath | None = None,
 ) -> Scores | int:
     """Score a model on the test sets of `options`.
 
@@ -83,13 +96,14 @@ def test(
         weights: By default the run's newest.
         output: A folder for the model's pictures.
     """
-    if options is _ABSENT and changes is weights is output is None:
+    if options is _ABSENT and changes is weights is output is project is None:
         return main_test.main()
     with visit():
-        source = layers_of(None if options is _ABSENT else options)
+        source = layers_of(None if options is _ABSENT else options, project)
         opt = main_test.checked_options(*source, path_of(weights, "weights"), assignments_of(changes), scoring=True)
         scored = Path(opt["path"]["pretrained_netG"]).absolute()
-        found = list(main_test.score_sets(opt, path_of(output, "output")))
+        with with_project(opt):
+            found = list(main_test.score_sets(opt, path_of(output, "output")))
         main_test.require_all_scored({name: result for name, result, _ in found})
         sets = {name: Scores(r.mean, r.plain_items, r.tables, scored, protocol) for name, r, protocol in found}
     return replace(next(iter(sets.values())), sets=sets)
@@ -102,7 +116,12 @@ vars(test)["__test__"] = False  # or pytest would collect it from the files that
 def export() -> int: ...
 @overload
 def export(
-    *, format: Format, output: StrPath | None = None, options: OptionSource, changes: Changes | None = None
+    *,
+    format: Format,
+    output: StrPath | None = None,
+    options: OptionSource,
+    changes: Changes | None = None,
+    project: StrPath | None = None,
 ) -> Path: ...
 @overload
 def export(
@@ -112,6 +131,7 @@ def export(
     *,
     options: OptionSource | None = None,
     changes: Changes | None = None,
+    project: StrPath | None = None,
 ) -> Path: ...
 def export(
     weights: StrPath | None = _ABSENT,
@@ -120,6 +140,7 @@ def export(
     *,
     options: OptionSource | None = None,
     changes: Changes | None = None,
+    project: StrPath | None = None,
 ) -> Path | int:
     """Write a model for deployment, check it against its source, and return the file.
 
@@ -128,14 +149,15 @@ def export(
         output: By default beside the weights.
         options: As for `load`. `int8` also takes its calibration images from them.
     """
-    if weights is _ABSENT and format is output is options is changes is None:
+    if weights is _ABSENT and format is output is options is changes is project is None:
         return main_export.main()
     if format not in list(main_export.ENDINGS):
         hint = did_you_mean(str(format), main_export.ENDINGS)
         raise InputError(f"format: should be one of {', '.join(main_export.ENDINGS)}, not {format!r}.{hint}")
     with visit():
         source = path_of(None if weights is _ABSENT else weights, "weights")
-        opt = main_export.checked_options(*layers_of(options), source, assignments_of(changes))
+        opt = main_export.checked_options(*layers_of(options, project), source, assignments_of(changes))
         target = main_export.choose_output(Path(opt["path"]["pretrained_netG"]), str(format), path_of(output, "output"))
-        main_export.export(opt, str(format), target, say=logger.info)
+        with with_project(opt):
+            main_export.export(opt, str(format), target, say=logger.info)
     return target.absolute()

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from kairkit.config.user_code import user_code_forgotten
+from kairkit.core.environment import environment_kept
 from kairkit.core.errors import InputError, RunError
 from kairkit.core.logs import Terminal
 from kairkit.core.signals import signals_passed_on
@@ -22,6 +23,7 @@ _TURN = threading.RLock()
 _IN_PYTHON = {
     r"--set ([\w.]+)=(\w+)": r'changes={"\1": \2}',
     r"--query ": "query=",
+    r"--project\b": "`project`",
     r"--opt\b": "`options`",
     r"--model_path\b": "`weights`",
     r"--output\b": "`output`",
@@ -50,18 +52,13 @@ def visit() -> Iterator[None]:
 @contextmanager
 def brief_visit() -> Iterator[None]:
     """For running a loaded model, which draws nothing and so need not wait for a training."""
-    environment = dict(os.environ)  # libraries write there too, some on import
     try:
-        with failures_explained(), _torchs_usual_modes():
+        with environment_kept(), failures_explained(), _torchs_usual_modes():  # libraries set variables, some on import
             yield
     except (InputError, RunError) as error:
         for flag, argument in _IN_PYTHON.items():
             error.args = (re.sub(rf"(?<!\S){flag}", argument, str(error)),)
         raise
-    finally:
-        for name in os.environ.keys() - environment.keys():
-            del os.environ[name]
-        os.environ.update({name: value for name, value in environment.items() if os.environ.get(name) != value})
 
 
 @contextmanager

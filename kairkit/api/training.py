@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from kairkit.api.arguments import Changes, OptionSource, assignments_of, layers_of
 from kairkit.api.results import TrainResult
 from kairkit.core.errors import InputError, RunError
+from kairkit.core.files import StrPath
 from kairkit.core.logs import log_to_terminal
 from kairkit.core.streams import unread_output_forgiven
 from kairkit.run.checkpoints import Checkpoints
@@ -28,10 +29,10 @@ else:
 _STOPPED = (130, 143)
 
 
-def train_and_report(options: OptionSource, changes: Changes | None) -> TrainResult:
+def train_and_report(options: OptionSource, changes: Changes | None, project: StrPath | None = None) -> TrainResult:
     if getattr(multiprocessing.current_process(), "_inheriting", False):
         raise InputError('A spawned process has run this call again. Put it under `if __name__ == "__main__":`.')
-    layers, name = layers_of(options)
+    layers, name = layers_of(options, project)
     for assignment in assignments_of(changes):
         layers.add_assignment(assignment)
     opt = main_train.checked_options(layers, str(name))

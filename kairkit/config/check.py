@@ -15,6 +15,10 @@ from kairkit.config.user_code import is_reference
 from kairkit.core.errors import InputError, nearest, suggesting
 
 _MISSPELT = 0.8  # the similarity above which an unknown key is taken for a slip
+_NO_ARGUMENT = (
+    "your network has no argument of this name. If the define_G of a project built on KAIR renames or reads it, "
+    "train with --project."
+)
 
 logger = logging.getLogger("train")
 
@@ -45,7 +49,9 @@ class Checker:
         for path, known in list(self.known.items()):
             for key in self._section(path) or {}:
                 written = (*path, key) in self.layers.origins and not key.startswith(("_", "$"))
-                if written and key not in known | self.unused[path] and path != ("datasets",):
+                # What KAIR's files carry for other networks, the user's may well have been meant to get.
+                unused = {"scale"} if path == ("netG",) and self.users_class.get(path) else self.unused[path]
+                if written and key not in known | unused and path != ("datasets",):
                     self._judge_unknown(path, key)
 
     def fault(self, path: KeyPath, text: str) -> None:
@@ -123,6 +129,8 @@ class Checker:
         homes = [".".join((*other, key)) for other, keys in self.known.items() if key in keys]
         guess = guess or (homes[0] if homes else nearest(key, self.known[path]))
         text = "not a key of kairkit's; your own classes can read it." if users else "unknown key, which nothing reads."
+        if path == ("netG",) and self.users_class.get(path):
+            text = _NO_ARGUMENT
         logger.warning(self._describe((*path, key), text + suggesting(guess)))
 
     def _keys_of_other_parts(self, path: KeyPath) -> set[str]:

@@ -42,9 +42,9 @@ class _Container:
     key: str | None = None
 
 
-def read_json(path: Path) -> tuple[dict[str, Any], dict[tuple[str, ...], int]]:
-    """The file's object, and the line of each key in it."""
-    return _Document(path, _decode(path)).read()
+def read_json(path: Path, *, repeats_allowed: bool = False) -> tuple[dict[str, Any], dict[tuple[str, ...], int]]:
+    """The file's object, and the line of each key in it. A key that is set twice is a fault, or else a warning."""
+    return _Document(path, _decode(path), repeats_allowed).read()
 
 
 def _decode(path: Path) -> str:
@@ -81,8 +81,9 @@ def _explain(error: json.JSONDecodeError) -> str:
 class _Document:
     """Blanks out what `json` does not know, character for character, so that positions stay true."""
 
-    def __init__(self, path: Path, text: str) -> None:
+    def __init__(self, path: Path, text: str, repeats_allowed: bool) -> None:
         self.path = path
+        self.repeats_allowed = repeats_allowed
         self.text = text
         self.line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
         self.lines: dict[tuple[str, ...], int] = {}
@@ -145,8 +146,11 @@ class _Document:
         except ValueError:
             return  # json reports it, with its position
         if key in container.keys:
-            name = ".".join((*container.path, key))
-            self._fault(offset, f"{name} is already set on line {self._line(container.keys[key])}. Keep one of them.")
+            text = f"{'.'.join((*container.path, key))} is already set on line {self._line(container.keys[key])}."
+            if self.repeats_allowed:
+                logger.warning(f"{self.path}, line {self._line(offset)}: {text} The later value counts.")
+            else:
+                self._fault(offset, f"{text} Keep one of them.")
         container.key, container.keys[key] = key, offset
         self.lines[(*container.path, key)] = self._line(offset)
 

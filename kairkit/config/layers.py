@@ -16,8 +16,12 @@ from kairkit.core.files import real_path, user_path
 class Layers:
     """Merged options that remember where each key was written. Mappings merge key by key; all else replaces."""
 
-    def __init__(self, assignments_from: str = "--set") -> None:
+    def __init__(self, assignments_from: str = "--set", project: Path | None = None) -> None:
         self.assignments_from = assignments_from
+        self.project = project
+        """With one, a file is the project's own: it inherits nothing, and none of its keys is ours to take out."""
+        self.written: set[KeyPath] = set()
+        """The keys that are not only among the assignments."""
         self.values: dict[str, Any] = {}
         self.origins: dict[KeyPath, str] = {}
         self.files: list[Path] = []
@@ -31,7 +35,11 @@ class Layers:
             raise InputError(f"{path}: extends: a chain may have {MAX_DEPTH} files at most.")
         if resolved in self.files:
             return
-        values, lines = read_json(path)
+        values, lines = read_json(path, repeats_allowed=self.project is not None)
+        if self.project:
+            self.files.append(resolved)
+            self.add(values, str(path), resolved.parent, lines)
+            return
         chain = (*_extending, resolved)
         is_root = isinstance(values.get("root"), bool) and values.pop("root")
         if values.pop("recursive", True) is not False and not is_root and _inherit:
@@ -76,6 +84,8 @@ class Layers:
         def merge(target: dict[str, Any], layer: Mapping[str, Any], above: KeyPath) -> None:
             for key, value in layer.items():
                 path = (*above, key)
+                if source != self.assignments_from:
+                    self.written.add(path)
                 if source != self.assignments_from or path not in self.origins or not isinstance(value, Mapping):
                     self.origins[path] = f"{source}, line {lines[path]}" if lines and path in lines else source
                 if isinstance(value, Mapping):

@@ -12,10 +12,12 @@ from typing import Any
 
 from kairkit.config.check import Checker
 from kairkit.config.layers import Layers
+from kairkit.config.project_nearby import warn_of_project
 from kairkit.config.registry import Declaration
 from kairkit.config.run_options import KAIR_NETD_DEFAULTS, KAIR_TRAIN_DEFAULTS, RUN_DECLARATIONS
-from kairkit.core.errors import nearest
+from kairkit.core.errors import InputError, nearest
 from kairkit.core.files import StrPath, atomic_write, file_name, user_path
+from kairkit.core.project import KEY as PROJECT_KEY
 
 Declare = Callable[[Mapping[str, Any]], Iterable[Declaration]]
 
@@ -29,8 +31,8 @@ class NoneDict(dict[str, Any]):
         return None
 
 
-def read_layers(opt_path: StrPath, assignments: Iterable[str] = ()) -> Layers:
-    layers = Layers()
+def read_layers(opt_path: StrPath, assignments: Iterable[str] = (), project: Path | None = None) -> Layers:
+    layers = Layers(project=project)
     layers.add_file(user_path(opt_path))
     for assignment in assignments:
         layers.add_assignment(assignment)
@@ -40,11 +42,16 @@ def read_layers(opt_path: StrPath, assignments: Iterable[str] = ()) -> Layers:
 def resolve(layers: Layers, opt_path: StrPath, is_train: bool, declare: Declare | None = None) -> dict[str, Any]:
     """Check the merged options and derive the rest. `declare` gives the options of the parts that they choose."""
     opt = layers.values
+    if PROJECT_KEY in opt:
+        raise InputError(
+            f"{layers.origin((PROJECT_KEY,))}: these are the options of a run of the project {opt[PROJECT_KEY]}, and "
+            "code is never run on a file's word. Name its folder with --project."
+        )
     checker = Checker(layers)
     if re.fullmatch(r"\d+(, ?\d+)*", gpus := str(opt.get("gpu_ids"))):  # 0, or "0,1" as CUDA_VISIBLE_DEVICES has them
         opt["gpu_ids"] = gpus.split(",")
     checker.check(RUN_DECLARATIONS)
-    _read_device(opt, layers)
+    read_device(opt, layers)
     for name in ("path", "datasets", "train"):
         if not isinstance(opt.get(name), dict):
             if opt.get(name) is not None:
@@ -53,15 +60,21 @@ def resolve(layers: Layers, opt_path: StrPath, is_train: bool, declare: Declare 
     _fill_defaults(opt, os.fspath(opt_path))
     _broadcast(opt, checker)
     if declare is not None:
+        if layers.files:
+            warn_of_project(layers.files[-1], opt)
         checker.check(declare(opt))
         checker.check_unknown_keys()
     checker.raise_faults()
     opt.update(opt_path=os.fspath(opt_path), is_train=is_train, num_gpu=len(opt["gpu_ids"] or []))
-    _derive_paths(opt)
+    paths = opt["path"]
+    paths.update({key: _expand_home(value) for key, value in paths.items()})
+    if paths.get("root") is None:
+        paths["root"] = "runs"
+    derive_paths(opt, os.path.join(paths["root"], opt["task"]))
     return opt
 
 
-def _read_device(opt: dict[str, Any], layers: Layers) -> None:
+def read_device(opt: dict[str, Any], layers: Layers) -> None:
     """Other values only warn, since forks of KAIR have a key of this name too."""
     kind, origin = str(opt.get("device") or "").lower(), layers.origin(("device",))
     if kind in ("cpu", "cpu:0", "mps", "mps:0"):
@@ -105,6 +118,15 @@ def _broadcast(opt: dict[str, Any], checker: Checker) -> None:
 
     if isinstance(opt.get("netG"), dict):
         copy_into(opt["netG"], ("netG",), "scale")
+    name_phases(opt, checker)
+    for name, dataset in opt["datasets"].items():
+        for key in ("scale", "n_channels"):
+            copy_into(dataset, ("datasets", name), key)
+        dataset.update({key: _expand_home(value) for key, value in dataset.items() if key.startswith("dataroot")})
+
+
+def name_phases(opt: dict[str, Any], checker: Checker) -> None:
+    """Give each dataset its `phase`, and drop those that are null."""
     for name, dataset in list(opt["datasets"].items()):
         if not isinstance(dataset, dict):
             if dataset is not None:
@@ -114,17 +136,10 @@ def _broadcast(opt: dict[str, Any], checker: Checker) -> None:
         dataset["phase"] = name.split("_")[0]
         if name != "train" and (dataset["phase"] == "train" or nearest(name, ["train"], 0.75)):
             checker.fault(("datasets", name), 'the one training set is "train". Its dataroot may list several folders.')
-        for key in ("scale", "n_channels"):
-            copy_into(dataset, ("datasets", name), key)
-        dataset.update({key: _expand_home(value) for key, value in dataset.items() if key.startswith("dataroot")})
 
 
-def _derive_paths(opt: dict[str, Any]) -> None:
+def derive_paths(opt: dict[str, Any], run: str) -> None:
     paths = opt["path"]
-    paths.update({key: _expand_home(value) for key, value in paths.items()})
-    if paths.get("root") is None:
-        paths["root"] = "runs"
-    run = os.path.join(paths["root"], opt["task"])
     paths.update(task=run, log=run, options=os.path.join(run, "options"))
     paths["images"] = os.path.join(run, "images" if opt["is_train"] else "test_images")
     if opt["is_train"]:

@@ -15,6 +15,7 @@ from typing import Any
 
 from kairkit.core.errors import InputError, UnknownName, did_you_mean
 from kairkit.core.files import real_path
+from kairkit.core.project import project_of
 
 _USER_PACKAGE = "kairkit_user_"
 
@@ -32,8 +33,8 @@ def chooses_by_name(key: str) -> bool:
 
 
 def names_own_task(opt: Mapping[str, Any]) -> bool:
-    """Whether `model` is a class of the user's, and no built-in one."""
-    return is_reference(str(opt.get("model")))
+    """Whether `model` is a class of the user's or of a project's, and no built-in one."""
+    return is_reference(str(opt.get("model"))) or project_of(opt) is not None
 
 
 def references_in(options: Any, key: str = "") -> Iterator[str]:

@@ -25,6 +25,7 @@ FOLDERS = ("models", "data", "utils")
 SCRIPTS = ("main_train", "main_test", "main_export")
 
 _CLAIM = str(_PACKAGE / "claims-its-names")  # no folder, but a mark on `sys.path`, which spawned processes inherit
+_CLAIM_FOR_PROJECT = f"{_CLAIM}-for-the-folder-before"
 _MARKS_OF_KAIR = ("models/select_model.py", "data/select_dataset.py", "utils/utils_option.py")
 
 
@@ -43,20 +44,25 @@ def answer_for(name: str) -> None:
 
 
 @contextmanager
-def claimed() -> Iterator[None]:
-    """The short names are ours alone until the block ends, also in the processes that it spawns."""
+def claimed(project: Path | None = None) -> Iterator[None]:
+    """The short names are ours alone, or a project's, until the block ends, also in the processes that it spawns."""
 
     def forget() -> dict[str, ModuleType]:
         return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in FOLDERS}
 
-    before = forget()
-    sys.path.append(_CLAIM)
+    before, marks = forget(), [os.fspath(project), _CLAIM_FOR_PROJECT, _CLAIM] if project else [_CLAIM]
+    sys.path[:0] = marks
     try:
         yield
     finally:
-        sys.path[:] = [entry for entry in sys.path if entry != _CLAIM]
+        for mark in filter(sys.path.__contains__, marks):
+            sys.path.remove(mark)
         forget()
         sys.modules.update(before)
+
+
+def claiming_project() -> Path | None:
+    return Path(sys.path[sys.path.index(_CLAIM_FOR_PROJECT) - 1]) if _CLAIM_FOR_PROJECT in sys.path else None
 
 
 class _Finder(MetaPathFinder):
@@ -66,6 +72,9 @@ class _Finder(MetaPathFinder):
             return None
         if name != short:  # `from utils import x` asks by the package's real name, also for an x of the program's
             return _ours(short) or (self._lent(short) and _alias(name, short))
+        top = name.partition(".")[0]
+        if top in FOLDERS and (project := claiming_project()) and os.path.isdir(project / top):
+            return _projects(name, path or [os.fspath(project)])
         return self._member(name, path) if "." in name else self._top(name)
 
     def _top(self, name: str) -> ModuleSpec:
@@ -98,6 +107,16 @@ class _Finder(MetaPathFinder):
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         specs = (finder.find_spec(name, elsewhere if finder is PathFinder else None) for finder in others)
         return next(filter(None, specs), None)
+
+
+def _projects(name: str, path: Sequence[str]) -> ModuleSpec | None:
+    """Nothing of ours is lent to a project, as it would build something else. Only its `ModelBase` is set on ours."""
+    spec = PathFinder.find_spec(name, path)
+    if spec and name in FOLDERS:  # without an `__init__`, Python would go on to look in other folders of this name
+        spec.submodule_search_locations = [os.path.join(path[0], name)]
+    if spec and name == "models.model_base":
+        spec.loader = importlib.import_module("kairkit.models.project_base").BaseLoader(name, spec.origin)
+    return spec
 
 
 def _ours(short: str) -> ModuleSpec | None:

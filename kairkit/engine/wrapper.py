@@ -2,8 +2,8 @@
 
 import inspect
 import itertools
-from collections.abc import Callable, Sequence, Set
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, cast
 
@@ -120,6 +120,15 @@ class Wrapper(nn.DataParallel):
     def begin_part(self, is_last: bool) -> None:
         if self.exchange_gradients != is_last:
             self.exchange_gradients = is_last
+
+    @contextmanager
+    def no_sync(self) -> Iterator[None]:
+        """As DDP's, for a task that adds up gradients by itself."""
+        before, self.exchange_gradients = self.exchange_gradients, False
+        try:
+            yield
+        finally:
+            self.exchange_gradients = before
 
     def connect(self) -> bool:
         """Whether this network trains on several ranks. DDP is built late, once loading and freezing are done."""

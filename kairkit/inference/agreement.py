@@ -135,6 +135,12 @@ def is_result(output: Tensor, E: Tensor) -> bool:
     return _is_close(output, E) or _is_close(output.clamp(0, 1), E)
 
 
+def looks_like_photo(images: Tensor) -> bool:
+    """Whether they lie in [0, 1]. Noise averages out, and another scale or offset does not."""
+    means = F.adaptive_avg_pool2d(images.float(), 8)
+    return bool(means.min() > -0.05 and 0.02 < means.max() < 1.05)
+
+
 def probe(channels: int, side: int = _PROBE_SIDE, seed: int = 0) -> Tensor:
     """A smooth made-up picture, 1 x C x side x side, that spans [0, 1]."""
     coarse = torch.rand(1, channels, 8, 8, generator=torch.Generator().manual_seed(seed))
@@ -212,8 +218,7 @@ def _is_raw(task: ComparedTask, trial: Trial, number: int, for_graph: bool) -> b
     given = trial.passes[number].input
     if any(isinstance(value, Tensor) and _is_close(given, value) for value in trial.batch.values()):
         return True
-    means = F.adaptive_avg_pool2d(given.float(), 8)  # noise averages out, and another scale or offset does not
-    if not (means.min() > -0.05 and 0.02 < means.max() < 1.05):
+    if not looks_like_photo(given):
         return False
     shown, target, L = trial.picture("L"), trial.picture("H"), trial.batch.get("L")
     if not isinstance(L, Tensor) or L.shape[1] != given.shape[1] or (target is not None and _is_close(L, target)):

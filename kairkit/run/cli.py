@@ -17,6 +17,7 @@ from kairkit.run.failures import failures_explained
 def parser_with_options(description: str | None, *, required: bool) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--opt", "-opt", required=required, metavar="FILE", help="the option file")
+    parser.add_argument("--project", metavar="DIR", help="a project built on KAIR, whose models, data and utils to use")
     parser.add_argument(
         "--set",
         action="extend",

@@ -86,12 +86,13 @@ def evaluate(
     stopping: Callable[[], bool] = bool,
     before_summary: Callable[[], object] = bool,
     finite_only: bool = False,
+    with_average: bool = True,
 ) -> dict[str, Result]:
     """The results of G, and of E if there is one. `sink` gets G's first `pictures` visuals, on rank 0.
 
     Each hook is called in evaluation mode, whatever the one before it has left.
     """
-    results = {label: Result() for label in ("G", "E") if label == "G" or hasattr(task, "netE")}
+    results = {label: Result() for label in ("G", "E") if label == "G" or (with_average and hasattr(task, "netE"))}
     if "E" in results:  # only rank 0's average has seen the statistics that are saved
         ranks.copy_from_main(task.netE.buffers())
     seen: Counter[str] = Counter()

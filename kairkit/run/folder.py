@@ -19,10 +19,12 @@ from kairkit.core.errors import InputError, some
 from kairkit.core.files import make_folder
 from kairkit.core.logs import FILE_ONLY, log_to_file
 from kairkit.core.signals import StopRequest
+from kairkit.engine.logged import logged_numbers
 from kairkit.run.checkpoints import Checkpoint, Checkpoints
 from kairkit.run.claim import Claim
 from kairkit.run.journal import NAME, Journal
 from kairkit.run.origins import announce_changes, changed_code, describe_origins, position_of, weights_at_start
+from kairkit.run.project import compare_projects
 from kairkit.run.report.html import Report, may_be_finished
 from kairkit.run.report.records import Records
 from kairkit.run.resume import changed_options, compare_architectures, compare_options
@@ -60,11 +62,14 @@ class Run:
             self.journal, self._checkpoint = ranks.on_main(self._open_folder)
             self.seed = self.opt["train"]["manual_seed"] = self.journal.seed
             self.step = self._saved = self._checkpoint.step if self._checkpoint else 0
-            self.written_options = json.loads(json.dumps(self.opt))  # before the run adds its own keys
+            self.written_options = json.loads(json.dumps(self.opt, default=str))  # before the run adds its own keys
             self._state = self._checkpoint.state() if self._checkpoint else None
             self.options_then = then = json.loads(self._state["options"]) if self._state else self.written_options
+            code = (self._state or {}).get("origins", {}).get("project", {})
+            edited = compare_projects(then, self.written_options, code, str(self.folder))
             self._settings_changed = compare_options(then, self.written_options, str(self.folder))
             self.changed_keys = [key for key, _, _ in changed_options(then, self.written_options)]
+            self.changed_keys += [f"code in {path}" for path in edited]
             self.position = position_of(self._state, then) if self._state else None
             for validation in self.journal.validations:  # format 1 noted none
                 validation.setdefault("interval", LoopOptions.read(then["train"]).checkpoint_test)
@@ -229,7 +234,7 @@ class Run:
         """KAIR's progress line, with the means over ranks."""
         self.speed = speed
         ranks.on_main(self.require_folder)
-        logs = ranks.all_gather({name: float(value) for name, value in (task.current_log() or {}).items()})
+        logs = ranks.all_gather(logged_numbers(task.current_log(), step, self.options.checkpoint_print or step))
         figures = {name: fmean(log[name] for log in logs if name in log) for name in logs[0]}
         if self.records is None:
             return

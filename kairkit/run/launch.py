@@ -26,7 +26,7 @@ from kairkit.core.slurm import export_slurm_variables, tasks_of_job, tasks_of_st
 
 _GRACE_SECONDS = 5.0
 _OF_ONE_MACHINE = re.compile(
-    r"^(gpu_ids|num_gpu|device|nproc|dist)$|^path\.|dataroot|_(path|workers|start_method|seed)$"
+    r"^(gpu_ids|num_gpu|device|nproc|dist|kairkit_project)$|^path\.|dataroot|_(path|workers|start_method|seed)$"
 )
 
 logger = logging.getLogger("train")

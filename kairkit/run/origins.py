@@ -1,9 +1,7 @@
 """What a run is made from besides its options: weights, data, code and ranks. It says so, and says when they change."""
 
-import hashlib
 import logging
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +9,7 @@ from torch import nn
 
 from kairkit.config.user_code import references_in, source_files
 from kairkit.core import ranks
-from kairkit.core.files import patiently
+from kairkit.core.project import digest_of, imported_code, project_of
 from kairkit.engine.discovery import networks
 from kairkit.engine.wrapper import bare
 from kairkit.run.task import Task
@@ -24,12 +22,10 @@ logger = logging.getLogger("train")
 
 def describe_origins(opt: Mapping[str, Any], loader: TrainLoader | None) -> dict[str, Any]:
     """On rank 0."""
-    code = {}
-    for path in source_files(opt):
-        with suppress(OSError):
-            code[path.name] = hashlib.sha256(patiently(Path.read_bytes, path).replace(b"\r\n", b"\n")).hexdigest()
+    code = {path.name: digest for path in source_files(opt) if (digest := digest_of(path))}
     files = loader and files_of(loader.dataset, opt["datasets"]["train"])
-    return {"code": code, "files": files, "ranks": ranks.get_world_size()}
+    project = {"project": imported_code(folder)} if (folder := project_of(opt)) else {}
+    return {"code": code, "files": files, "ranks": ranks.get_world_size(), **project}
 
 
 def changed_code(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

@@ -5,12 +5,14 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
 from typing import TypeVar
 
 from tqdm import tqdm
 
 from kairkit.core.backends import Stopwatch
 from kairkit.core.ranks import get_rank
+from kairkit.engine.logged import logged_numbers
 
 T = TypeVar("T")
 
@@ -56,7 +58,9 @@ class Progress:
         self._step += 1
         self._seconds += time.perf_counter() - self._asked
         if not self._bar.disable:
-            losses = " ".join(f"{name} {float(value):.3g}" for name, value in list(log.items())[:2])
+            losses = " ".join(
+                f"{name} {value:.3g}" for name, value in islice(logged_numbers(log, self._step).items(), 2)
+            )
             self._bar.set_postfix_str(f"{losses} lr {rate:.2g} data wait {self.waiting_share:.0%}", refresh=False)
             self._bar.update()
         elif time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
@@ -64,7 +68,7 @@ class Progress:
 
     def announce_first(self, log: Mapping[str, float], interval: int) -> None:
         """So that a run with few lines shows at once that it trains."""
-        losses = "".join(f", {name} {float(value):.3e}" for name, value in log.items())
+        losses = "".join(f", {name} {value:.3e}" for name, value in logged_numbers(log, self._step).items())
         then = f" From here on there is a line every {interval:,} steps." if interval else ""
         logger.info(f"The first step, {self._step:,}, took {self._seconds:.2g} s{losses}.{then}")
 

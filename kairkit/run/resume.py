@@ -12,7 +12,7 @@ from kairkit.config.run_options import LoopOptions
 from kairkit.core.errors import InputError
 from kairkit.weights.description import spec_differences
 
-_DERIVED = re.compile(r"opt_path|num_gpu|task|path\.(root|task|log|options|models|images)")
+_DERIVED = re.compile(r"opt_path|num_gpu|kairkit_project|task|path\.(root|task|log|options|models|images)")
 _FIXED = re.compile(r"model|train\.\w+_optimizer_(type|wd_skip_norm_bias)")
 
 logger = logging.getLogger("train")

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from kairkit.config.layers import Layers
-from kairkit.config.options import Declare, dict_to_nonedict, resolve
+from kairkit.config.options import Declare, dict_to_nonedict
+from kairkit.config.project_options import resolve_with_project
 from kairkit.config.user_code import references_in
 from kairkit.core.errors import InputError
 from kairkit.run.checkpoints import Checkpoints
@@ -14,6 +15,7 @@ from kairkit.run.journal import Journal
 from kairkit.run.waiting import successor_of
 from kairkit.weights.files import read_description
 from kairkit.weights.onnx import is_onnx
+from kairkit.weights.tensorfile import load_tensors
 
 logger = logging.getLogger("train")
 
@@ -33,23 +35,38 @@ def trained_options(
     Likewise `meta_of` gives the training set's `meta` from the options, for weights that do not hold it.
     """
     if opt_path is None:
+        if layers.project:
+            raise InputError("--project needs --opt, with the option file that the project's code is to get.")
         if model_path is None:
             raise InputError("Give --opt with an option file, or --model_path with weights.")
         key = _param_key(assignments)
         layers.add(_own_options(model_path, key) or infer(model_path, key), model_path)
     for assignment in assignments:
         layers.add_assignment(assignment)
-    opt = dict_to_nonedict(resolve(layers, opt_path or str(model_path), False, declare))
+    opt = dict_to_nonedict(resolve_with_project(layers, opt_path or str(model_path), False, declare))
 
     path = model_path or newest_weights(opt)
     if (newer := successor_of(Path(path))).is_file():
         logger.warning(f"{path} is out of date, as a program held it when the run had newer weights. They are {newer}.")
     description = read_description(path, opt["train"]["G_param_key"] or "params")
+    if not layers.project:
+        _refuse_a_projects(path, description)
     opt["meta"] = dict_to_nonedict(description.get("meta") or meta_of(opt))
     opt["path"] = type(opt)({key: value for key, value in opt["path"].items() if key != "pretrained_netE"})
     opt["path"]["pretrained_netG"] = path
     opt["train"]["G_param_strict"] = True  # a layer left at random would be scored without a word
     return opt
+
+
+def _refuse_a_projects(path: str, description: Mapping[str, Any]) -> None:
+    """A project that saves in a way of its own leaves no description, but the state beside it tells."""
+    state = Path(path).with_name(f"{Path(path).name.partition('_')[0]}_state.pth")
+    record = description or (load_tensors(state).get("origins", {}) if state.is_file() else {})
+    if "project" in record:
+        raise InputError(
+            f"{path} was trained with a project's own code, and kairkit's may give other results. Name the project's "
+            "folder with --project, and its option file with --opt."
+        )
 
 
 def _param_key(assignments: Sequence[str]) -> str:
@@ -63,6 +80,7 @@ def _param_key(assignments: Sequence[str]) -> str:
 
 def _own_options(path: str, param_key: str) -> dict[str, Any] | None:
     description = read_description(path, param_key)
+    _refuse_a_projects(path, description)
     if "options" not in description:
         if is_onnx(path):
             raise InputError(f"{path} was not written by main_export.py, and does not say what it is. Give --opt.")

@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader, Dataset
 from kairkit.config.user_code import mount_user_folder, user_folders
 from kairkit.core.cache import seconds_without_room
 from kairkit.core.errors import InputError, RunError, is_out_of_memory, raised_by
+from kairkit.core.project import blamed
 from kairkit.core.signals import STOP_SIGNALS, exit_with_parent, stop_signals_held
 from kairkit.core.streams import forgive_unread_output
 
@@ -131,6 +132,8 @@ def attempt(work: Callable[[Any], Any], job: Any) -> Any:
             return RunError(f"{advice}\n({error})")
         if is_out_of_memory(error):
             return MemoryError(str(error))
+        if known := blamed(error):
+            return known
         raise
 
 
