@@ -29,7 +29,8 @@ def resolve_with_project(layers: Layers, opt_path: str, is_train: bool, declare:
     """`resolve`, by the project's own `parse` if the layers have a project."""
     if layers.project is None:
         return resolve(layers, opt_path, is_train, declare)
-    layers.values.pop(KEY, None)
+    if layers.values.pop(KEY, None):  # the options that a run has saved, to which kairkit added two keys
+        layers.values.pop("recursive", None)
     # A section that is set to null is none of the project's to parse.
     if isinstance(datasets := layers.values.get("datasets"), dict):
         layers.values["datasets"] = {name: block for name, block in datasets.items() if block is not None}

@@ -36,7 +36,7 @@ class Fork(Project):
         return super().test(changes, "--project", ".", *flags, opt=opt)
 
     def scores(self, changes=None, *flags, opt="options/train.json"):
-        return super().scores(changes, *flags, opt=opt)["test"]
+        return super().scores(changes, *flags, opt=opt)
 
     def start(self, changes=None, *flags, env=None, opt="options/train.json"):
         return super().start(changes, "--project", ".", *flags, env=env, opt="options/train.json")

@@ -83,7 +83,8 @@ def test_a_run_goes_on_only_with_its_project(fork):
     without_the_flag(fork, "main_train").refused("holds a run of the project", "--project")
     (saved,) = (fork.run() / "options").glob("*.json")
     without_the_flag(fork, "main_train", opt=saved).refused("never run on a file's word")
-    assert "Finished at step 6" in fork.train(opt=saved).ok().text
+    text = fork.train({"train.total_iter": 6}, opt=saved).ok().text
+    assert "Finished at step 6" in text and text.count("Changed since") == 1
 
 
 def test_a_run_without_a_project_is_not_taken_over_by_one(fork):
