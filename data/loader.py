@@ -8,10 +8,10 @@ from kairkit.config.registry import Choice, Declaration
 from kairkit.config.schema import Block
 from kairkit.core.errors import InputError
 from kairkit.core.project import project_of
-from kairkit.core.project_import import selector
 from kairkit.core.seed import seed_generators
 from kairkit.stream.loaders import Batch, LoaderOptions, TestLoader, TrainLoader
 
+from .project_dataset import define_project_dataset
 from .select_dataset import DATASETS, define_Dataset
 
 __all__ = [
@@ -38,7 +38,7 @@ def build_dataset(opt: Mapping[str, Any], name: str, seed: int = 0, *, survey: b
     seed_generators(seed, "dataset", name)
     try:
         if folder := project_of(opt):
-            dataset = selector(folder, "data.select_dataset", "define_Dataset")(block)
+            dataset = define_project_dataset(block, folder)
         else:
             dataset = define_Dataset(type(block)(block, meta=opt["meta"]) if opt.get("meta") else block, survey=survey)
     except InputError as error:

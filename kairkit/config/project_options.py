@@ -3,7 +3,6 @@
 import importlib
 import io
 import json
-import logging
 import os
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -14,15 +13,14 @@ from typing import Any
 from kairkit.config.check import Checker
 from kairkit.config.layers import Layers
 from kairkit.config.options import Declare, derive_paths, name_phases, read_device, resolve
+from kairkit.config.project_keys import warn_of_script_keys, warn_of_slips
 from kairkit.config.registry import Declaration
 from kairkit.config.run_options import RUN_DECLARATIONS
-from kairkit.config.schema import Block, KeyPath
+from kairkit.config.schema import Block
 from kairkit.core.environment import environment_kept
-from kairkit.core.errors import InputError, did_you_mean
+from kairkit.core.errors import InputError
 from kairkit.core.project import KEY, place_of
 from kairkit.core.project_import import project_open
-
-logger = logging.getLogger("train")
 
 
 def resolve_with_project(layers: Layers, opt_path: str, is_train: bool, declare: Declare) -> dict[str, Any]:
@@ -53,7 +51,10 @@ def resolve_with_project(layers: Layers, opt_path: str, is_train: bool, declare:
     if is_train and "train" not in opt["datasets"]:
         checker.fault(("datasets", "train"), "is required.")
     checker.raise_faults()
-    _warn_of_slips(layers, checker.known)
+    ours = {(*above, key) for above, keys in checker.known.items() for key in keys}
+    warn_of_slips(layers, ours)
+    if is_train:
+        warn_of_script_keys(layers, ours, layers.project)
 
     opt.update(opt_path=opt_path, is_train=is_train)
     theirs = {key: path for key, path in opt["path"].items() if key != "models"}
@@ -88,15 +89,3 @@ def _parse(layers: Layers, opt_path: str, is_train: bool) -> dict[str, Any]:
 
 def _listed(gpu_ids: Any) -> Any:
     return [] if gpu_ids is None else [gpu_ids] if type(gpu_ids) is int else gpu_ids
-
-
-def _warn_of_slips(layers: Layers, known: Mapping[KeyPath, set[str]]) -> None:
-    """The file's keys are the project's own. One that is only among the changes may well be misspelt."""
-    sound = layers.written | {(*above, key) for above, keys in known.items() for key in keys}
-    for path in layers.origins:
-        if path not in sound and (len(path) == 1 or path[:-1] in sound):
-            hint = did_you_mean(path[-1], (other[-1] for other in sound if other[:-1] == path[:-1]), cutoff=0.8)
-            logger.warning(
-                f"{layers.assignments_from}: {'.'.join(path)}: is neither in the option file nor a key of kairkit's "
-                f"loop, so only the project's code can read it.{hint}"
-            )

@@ -18,6 +18,7 @@ from kairkit.core.cache import announce_cache
 from kairkit.core.errors import InputError, some
 from kairkit.core.files import make_folder
 from kairkit.core.logs import FILE_ONLY, log_to_file
+from kairkit.core.project import project_of
 from kairkit.core.signals import StopRequest
 from kairkit.engine.logged import logged_numbers
 from kairkit.run.checkpoints import Checkpoint, Checkpoints
@@ -219,7 +220,8 @@ class Run:
         for text in (options.dict2str(self.written_options), task.info_network(), task.info_params()):
             logger.info(text or "", extra=FILE_ONLY)
         logger.info(f"Random seed: {self.seed}")
-        announce_cache()
+        if not project_of(self.opt):  # its datasets read their files themselves
+            announce_cache()
         if self.last_step is None:
             logger.info("Neither total_iter nor total_epoch is set, so this runs until stopped. Ctrl-C saves first.")
 

@@ -40,6 +40,12 @@ def test_a_change_that_nothing_is_known_to_read_is_a_warning(fork):
     assert "netG.widht: is neither" in text and "width" in text and "keep_last" not in text
 
 
+def test_keys_that_only_its_training_script_reads_are_named(fork):
+    fork.write("main_train_x.py", 'raise SystemExit(o["epochs"], o["freeze"], o["sigma"], o["checkpoint_save"])')
+    fork.edit(OPTIONS, '"manual_seed"', '"epochs": 3, "freeze": false, "unread": 1, "manual_seed"')
+    assert "in place of main_train_x.py, and nothing else reads train.epochs. " in fork.train().ok().text
+
+
 def test_of_a_repeated_key_the_later_counts_as_in_kair(fork):
     fork.edit(OPTIONS, '"width": 5', '"width": 5, "width": 3')
     assert "netG.width is already set" in fork.train().ok().text
@@ -64,7 +70,9 @@ def test_only_code_that_kair_never_had_is_warned_of(fork, monkeypatch):
     choices = {"model": "plain", "netG": "dncnn", "dataset": "dncnn"}
     known = {kair_code.fingerprint(c) for pair in choices.items() for _, c in kair_code.code_behind(read, *pair)}
     monkeypatch.setattr(kair_code, "_known", lambda: known)
-    fork.edit("models/select_network.py", "    else:", '    elif section["net_type"] == "new":\n        pass\n    else:')
+    fork.edit(
+        "models/select_network.py", "    else:", '    elif section["net_type"] == "new":\n        pass\n    else:'
+    )
     assert "--project" not in without_the_flag(fork, "main_train", "--check").text
     fork.edit("models/select_network.py", 'section["width"]', 'section["breadth"]')
     assert "netG.net_type, in models/select_network.py" in without_the_flag(fork, "main_train", "--check").text

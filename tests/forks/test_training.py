@@ -11,6 +11,7 @@ from kairkit.config import kair_code
 from tests.support.harness import assert_identical
 
 BASE, TASK, NETWORK = "models/model_base.py", "models/model_speckle.py", "models/network_speckle.py"
+DATASET = "data/dataset_speckle.py"
 LOGGED = 'self.log_dict["G_loss"] = loss.item()'
 
 
@@ -40,6 +41,24 @@ def test_workers_give_the_same_samples(fork, method):
     workers = {"datasets.train.dataloader_num_workers": 2, "datasets.train.dataloader_start_method": method}
     fork.start(workers).finish().ok()
     fork.assert_same_run(6)
+
+
+def test_a_pool_of_patches_is_drawn_anew_as_by_kairs_script(fork, monkeypatch):
+    monkeypatch.setattr("data.patch_pool.STEPS_PER_POOL", 2)
+    fork.edit("data/select_dataset.py", '== "dncnn"', 'in ("dncnn", "dnpatch")')
+    fork.add(DATASET, "    def update_data(self):\n        self.paths = random.choices(self.paths_of_all, k=5)")
+    fork.edit(DATASET, "self.paths = utils", "self.paths = self.paths_of_all = utils")
+    fork.train({"task": "fixed", "train.checkpoint_save": 1}).ok()
+    fork.assert_resumes({"datasets.train.dataset_type": "dnpatch", "train.checkpoint_save": 1})
+    assert_identical(fork.load("1_G.pth"), fork.load("1_G.pth", "fixed"))
+    assert not torch.equal(fork.load("2_G.pth")["head.weight"], fork.load("2_G.pth", "fixed")["head.weight"])
+
+
+def test_names_that_numpy_has_dropped_still_work_also_in_workers(fork):
+    fork.edit(DATASET, "random.randrange(8)", "np.int(np.float(random.randrange(8)))")
+    workers = {"datasets.train.dataloader_num_workers": 1, "datasets.train.dataloader_start_method": "spawn"}
+    fork.start(workers).finish().ok()
+    assert fork.saved_steps()[-1] == 6
 
 
 def wrap_in_the_old_way(fork):
@@ -131,9 +150,9 @@ def test_what_cannot_be_borne_is_told_with_its_file_and_line(fork, file, old, ne
 
 
 def test_a_failure_in_a_worker_is_told_with_its_file_and_line(fork):
-    fork.edit("data/dataset_speckle.py", "randrange(8)", "randrange(0)")
+    fork.edit(DATASET, "randrange(8)", "randrange(0)")
     outcome = fork.start({"datasets.train.dataloader_num_workers": 1}).finish()
-    outcome.refused(fork.place("data/dataset_speckle.py", "randrange"), status=1)
+    outcome.refused(fork.place(DATASET, "randrange"), status=1)
 
 
 def test_nothing_of_ours_stands_in_for_a_file_that_the_project_lacks(fork):
