@@ -20,6 +20,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from kairkit.core.lending import lent_names
 from kairkit.nn.padding import pad_to_multiple
 
 from .parts import layers
@@ -73,6 +74,8 @@ __all__ = [  # noqa: RUF022
     "upsampling_factors", "plain_stack", "residual_trunk", "enlarging_tail", "local_reach", "pad_to_multiple",
     "start_small", "Shortcut", "DenseBlock", "ResidualInResidual",
 ]  # fmt: skip
+
+__getattr__ = lent_names(__name__)  # the blocks that a fork has added
 
 
 def _either(released: Callable, kairs: Callable, suits: Callable[[dict[str, Any]], bool]) -> Callable[..., Any]:

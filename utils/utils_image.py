@@ -16,6 +16,7 @@ import torch
 from kairkit.core.errors import InputError, import_extra
 from kairkit.core.files import StrPath
 from kairkit.core.folders import IMAGE_SUFFIXES, list_images, suffix_of
+from kairkit.core.lending import lent_names
 from kairkit.media.arrays import INVERSE_MODE as INVERSE_MODE
 from kairkit.media.arrays import augment_img as augment_img
 from kairkit.media.arrays import augment_img_tensor as augment_img_tensor
@@ -35,6 +36,8 @@ from kairkit.media.resize import imresize_np as imresize_np
 from kairkit.metrics.pictures import calculate_psnr as calculate_psnr
 from kairkit.metrics.pictures import calculate_psnrb as calculate_psnrb
 from kairkit.metrics.pictures import calculate_ssim as calculate_ssim
+
+__getattr__ = lent_names(__name__)
 
 
 def get_image_paths(dataroot: StrPath | Iterable[StrPath] | None) -> list[str] | None:

@@ -17,7 +17,7 @@ from kairkit.degradations.operations import shift_up_left
 from kairkit.media.resize import imresize_np
 from kairkit.nn.deconvolution import back_projection, data_step, mean_of_aliases, transfer_function
 
-from .utils_image import modcrop
+from . import utils_image  # not its `modcrop` by name: KAIR's function of that name here is for tensors
 
 __getattr__ = lent_names(__name__)
 
@@ -86,7 +86,7 @@ def upsample_np(x: np.ndarray, sf: int = 3, center: bool = False) -> np.ndarray:
 
 
 def modcrop_np(img: np.ndarray, sf: int) -> np.ndarray:
-    return modcrop(img, sf)
+    return utils_image.modcrop(img, sf)
 
 
 def bicubic_degradation(x: np.ndarray, sf: int = 3) -> np.ndarray:

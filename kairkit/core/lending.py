@@ -1,5 +1,6 @@
 """Names that a module of ours lacks, taken from the module that it hides in a checkout of KAIR."""
 
+import sys
 from collections.abc import Callable
 from importlib.util import module_from_spec
 from types import ModuleType
@@ -16,15 +17,16 @@ def lent_names(module: str) -> Callable[[str], Any]:
 
     def find(name: str) -> Any:
         hidden = None if name.startswith("__") else _hidden_module(short)  # tools probe for such names
-        if hidden is None or not hasattr(hidden, name):
+        if hidden is None or name not in vars(hidden):  # `hasattr` would ask a copy of ours, which asks again
             raise AttributeError(f"module {short!r} has no attribute {name!r}")
-        return getattr(hidden, name)
+        return vars(hidden)[name]
 
     return find
 
 
 def _hidden_module(short: str) -> ModuleType | None:
-    spec = _Finder()._lent(short)
+    # The installed finder, since a second one would take the first for the program's own.
+    spec = next((finder._lent(short) for finder in sys.meta_path if isinstance(finder, _Finder)), None)
     if spec is None or spec.loader is None:
         return None
     if spec.origin not in _loaded:

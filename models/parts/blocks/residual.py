@@ -3,16 +3,13 @@
 import torch
 from torch import Tensor, nn
 
+from ..layers import Shortcut
 from .letters import Padding, Size, conv
 
 
-class ShortcutBlock(nn.Module):
-    def __init__(self, submodule: nn.Module) -> None:
-        super().__init__()
-        self.sub = submodule
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.sub(x)
+class ShortcutBlock(Shortcut):
+    def __init__(self, submodule: nn.Module) -> None:  # for the argument's name
+        super().__init__(submodule)
 
 
 class ConcatBlock(nn.Module):
