@@ -84,10 +84,10 @@ SIGNATURES = {
         describe_params(model); info_params(model); print_params(model); test(model, L)
         test_mode(model, L, mode=0, refield=32, min_size=256, sf=1, modulo=1); test_pad(model, L, modulo=16, sf=1)
         test_split{_SPLIT}; test_split_fn{_SPLIT}
-        test_split_x8{_SPLIT}; test_x8(model, L, modulo=1, sf=1)""",
+        test_onesplit{_SPLIT}; test_split_x8{_SPLIT}; test_x8(model, L, modulo=1, sf=1)""",
     "utils.utils_image": """get_image_paths(dataroot); imread_uint(path, n_channels=3); read_img(path)
         imsave(img, img_path); imwrite(img, img_path); imssave(imgs, img_path); is_image_file(filename)
-        mkdir(path); mkdirs(paths); mkdir_and_rename(path); get_timestamp()
+        mkdir(path); mkdirs(paths); mkdir_and_rename(path); get_timestamp(); todevice(x_list, device)
         uint2single(img); single2uint(img); uint162single(img); single2uint16(img); uint2tensor3(img); uint2tensor4(img)
         single2tensor3(img); single2tensor4(img); tensor2uint(img); tensor2single(img); tensor2single3(img)
         calculate_psnr(img1, img2, border=0); calculate_ssim(img1, img2, border=0)
@@ -99,6 +99,21 @@ SIGNATURES = {
         channel_convert(in_c, tar_type, img_list); patches_from_image(img, p_size=512, p_overlap=64, p_max=800)
         imshow(x, title=None, cbar=False, figsize=None); surf(Z, cmap='rainbow', figsize=None)
         split_imageset(original_dataroot, taget_dataroot, n_channels=3, p_size=512, p_overlap=96, p_max=800)""",
+    "utils.utils_sisr": """anisotropic_Gaussian(ksize=15, theta=3.141592653589793, l1=6, l2=6)
+        shifted_anisotropic_Gaussian(k_size=[15, 15], scale_factor=[4, 4], min_var=0.6, max_var=10, noise_level=0)
+        gen_kernel(k_size=[25, 25], scale_factor=[4, 4], min_var=0.6, max_var=12, noise_level=0)
+        shift_pixel(x, sf, upper_left=True); imfilter_np(x, k); modcrop_np(img, sf)
+        downsample_np(x, sf=3, center=False); upsample_np(x, sf=3, center=False); bicubic_degradation(x, sf=3)
+        srmd_degradation(x, k, sf=3); dpsr_degradation(x, k, sf=3); classical_degradation(x, k, sf=3)
+        pre_calculate(x, k, sf); data_solution(x, FB, FBC, F2B, FBFy, alpha, sf)""",
+    "utils.utils_deblur": """fspecial(filter_type); fspecial_gaussian(hsize, sigma); blurkernel_synthesis(h=37, w=None)
+        wrap_boundary_liu(img, img_size)""",
+    "utils.utils_blindsr": """degradation_bsrgan(img, sf=4, lq_patchsize=72, isp_model=None)
+        degradation_bsrgan_plus(img, sf=4, shuffle_prob=0.5, use_sharp=False, lq_patchsize=64, isp_model=None)""",
+    "utils.utils_modelsummary": """get_model_flops(model, input_res, print_per_layer_stat=True, input_constructor=None)
+        get_model_activation(model, input_res, input_constructor=None)""",
+    "utils.utils_pnp": f"get_rho_sigma(sigma={2.55 / 255}, iter_num=15, modelSigma1=49.0, modelSigma2=2.55, w=1.0)",
+    "utils.utils_mosaic": "mosaic_CFA_Bayer(RGB); dm_matlab(imgs)",
 }
 SWINIR_KEYWORDS = """SwinIR(img_size=64, in_chans=3, embed_dim=96, depths=[6, 6, 6, 6], num_heads=[6, 6, 6, 6],
     window_size=7, mlp_ratio=4, drop_path_rate=0.1, use_checkpoint=False, upscale=2, img_range=1, upsampler='',
