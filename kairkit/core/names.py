@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
+from itertools import takewhile
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -39,6 +40,9 @@ def install() -> None:
 def answer_for(name: str) -> None:
     """For a folder's `__init__`, which Python runs under its short name if `kairkit` was not imported first."""
     if name in FOLDERS:
+        ahead = takewhile(lambda entry: os.path.realpath(entry) != str(ROOT), sys.path)
+        if (theirs := PathFinder.find_spec(name, list(ahead))) and theirs.origin is None:
+            _Finder.is_asked_for = False  # Python passed the program's folder over, as it has no `__init__`
         del sys.modules[name]
         importlib.import_module(name)
 
@@ -66,6 +70,8 @@ def claiming_project() -> Path | None:
 
 
 class _Finder(MetaPathFinder):
+    is_asked_for = True
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         short = name.removeprefix("kairkit.")
         if short.partition(".")[0] not in (*FOLDERS, *SCRIPTS):
@@ -79,7 +85,7 @@ class _Finder(MetaPathFinder):
 
     def _top(self, name: str) -> ModuleSpec:
         theirs = self._programs_own(name)
-        if theirs is None or _is_kairs(theirs):
+        if theirs is None or (self.is_asked_for and _is_kairs(theirs)):
             return _alias(name, f"kairkit.{name}")
         if name in FOLDERS and theirs.submodule_search_locations is None:
             theirs.submodule_search_locations = []

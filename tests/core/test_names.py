@@ -74,6 +74,18 @@ assert main_train is kairkit.main_train and utils_sisr.THEIRS
     run(program, utils__utils_sisr="THEIRS = True", **files)
 
 
+def test_a_script_in_a_fork_of_kair_that_does_not_ask_for_us_gets_its_own_code(run):
+    files = dict.fromkeys(("models__select_model", "data__select_dataset", "utils__utils_option"), "THEIRS = True")
+    program = """
+from utils import utils_option
+from models.select_model import THEIRS
+import data.select_dataset
+assert THEIRS and utils_option.THEIRS and data.select_dataset.THEIRS
+import kairkit
+"""
+    run(program, **files)
+
+
 def test_a_checkouts_folders_work_before_kairkit_is_imported(tmp_path):
     program = """
         from utils.utils_json import read_json
