@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from kairkit.core.errors import InputError
+from kairkit.nn.deconvolution import back_projection, data_step, mean_of_aliases, transfer_function
 from kairkit.nn.limits import Limits
 from kairkit.nn.padding import pad_to_multiple
 
@@ -56,18 +56,13 @@ class USRNet(nn.Module):
         height, width = x.shape[-2] * sf, x.shape[-1] * sf
         # Half precision is too coarse for the data step, which divides a small difference by a small weight.
         exact = torch.promote_types(x.dtype, torch.float32)
-        blur = _transfer_function(k.to(exact), height, width)
-        power = _mean_of_aliases(blur.abs().square(), sf)
-        # Putting zeros between pixels repeats their spectrum.
-        observed = blur.conj() * torch.fft.fft2(x.to(exact)).repeat(1, 1, sf, sf)
+        blur = transfer_function(k.to(exact), height, width)
+        power = mean_of_aliases(blur.abs().square(), sf)
+        observed = back_projection(x.to(exact), blur, sf)
 
         estimate = F.interpolate(x, size=(height, width))
         for alpha, beta in self.h(sigma, sf):
-            # z minimises |x - downsample(k * z)|^2 + alpha |z - estimate|^2, with circular boundaries.
-            alpha = alpha.to(exact)
-            target = observed + alpha * torch.fft.fft2(estimate.to(exact))
-            excess = _mean_of_aliases(blur * target, sf) / (power + alpha)
-            z = torch.fft.ifft2((target - blur.conj() * excess.repeat(1, 1, sf, sf)) / alpha).real
+            z = data_step(estimate.to(exact), blur, power, observed, alpha.to(exact), sf)
             z = pad_to_multiple(z.to(x.dtype), self.p.limits.multiple)
             estimate = self.p(torch.cat([z, beta.expand_as(z[:, :1])], dim=1))[..., :height, :width]
         return estimate
@@ -85,17 +80,3 @@ class _HyperParameters(nn.Module):
     def forward(self, sigma: Tensor, sf: int) -> list[tuple[Tensor, Tensor]]:
         alphas, betas = (self.mlp(torch.cat([sigma, torch.full_like(sigma, sf)], dim=1)) + 1e-6).chunk(2, dim=1)
         return list(zip(alphas.split(1, dim=1), betas.split(1, dim=1)))
-
-
-def _transfer_function(kernel: Tensor, height: int, width: int) -> Tensor:
-    """The spectrum of `kernel` on a field of this size, with its centre at the origin."""
-    rows, columns = kernel.shape[-2:]
-    if rows > height or columns > width:
-        raise InputError(f"USRNet's blur kernel ({rows} x {columns}) is larger than its output ({height} x {width}).")
-    field = F.pad(kernel, (0, width - columns, 0, height - rows))
-    return torch.fft.fft2(field.roll((-(rows // 2), -(columns // 2)), dims=(2, 3)))
-
-
-def _mean_of_aliases(spectrum: Tensor, sf: int) -> Tensor:
-    """Average the frequencies that downsampling by `sf` folds together: N x C x H x W to N x C x H/sf x W/sf."""
-    return spectrum.unflatten(3, (sf, -1)).unflatten(2, (sf, -1)).mean(dim=(2, 4))

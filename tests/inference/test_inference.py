@@ -131,11 +131,11 @@ def test_bad_requests_are_explained():
         run_network(Recorder(), L, Limits(), tile=-1)
     with pytest.raises(InputError, match="no whole multiple"):
         run_network(lambda x: x[..., 1:, 1:], L, Limits(), tile=16, overlap=2)
-    with pytest.raises(InputError, match="no test mode 5"):
-        test_mode(Recorder(), L, mode=5)
+    with pytest.raises(InputError, match="no test mode 6"):
+        test_mode(Recorder(), L, mode=6)
 
 
-@pytest.mark.parametrize("mode", range(5))
+@pytest.mark.parametrize("mode", range(6))
 @pytest.mark.parametrize(("h", "w", "min_size"), [(3, 300, 16), (70, 45, 4), (33, 47, 20)])
 def test_kairs_modes_take_any_size(mode, h, w, min_size):
     def network(x):
