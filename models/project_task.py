@@ -170,7 +170,7 @@ class ProjectTask(ProjectBase):
     def _with_their_tiles(self) -> dict[str, Any]:
         """Scripts in SwinIR's line read `tile` and `tile_overlap` in the test set: a window, and what two share."""
         section = dict(self.opt.get("test") or {})
-        block = next((block for block in self.opt["datasets"].values() if block["phase"] != "train"), {})
+        block: Any = next((block for block in self.opt["datasets"].values() if block["phase"] != "train"), {})
         window, shared = block.get("tile"), block.get("tile_overlap") or 0
         if section.get("tile") is None and type(window) is type(shared) is int and window > shared >= 0:
             section |= {"tile": window - shared, "tile_overlap": shared // 2}

@@ -30,7 +30,7 @@ def warn_of_project(option_file: Path, opt: Mapping[str, Any]) -> None:
 
 def _choices(opt: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
     """The key, the kind of selector and the name."""
-    sections = [("", "model", opt, "model")]
+    sections: list[tuple[str, str, Any, str]] = [("", "model", opt, "model")]
     sections += [(f"{name}.", name, opt.get(name), "net_type") for name in ("netG", "netD")]
     sections += [(f"datasets.{name}.", "dataset", block, "dataset_type") for name, block in opt["datasets"].items()]
     for prefix, kind, section, key in sections:

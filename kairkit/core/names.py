@@ -16,6 +16,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from kairkit.core.moved import MOVED
+from kairkit.core.old_numpy import restore_dropped_names
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 
@@ -120,8 +121,7 @@ def _projects(name: str, path: Sequence[str]) -> ModuleSpec | None:
     spec = PathFinder.find_spec(name, path)
     if spec and name in FOLDERS:  # without an `__init__`, Python would go on to look in other folders of this name
         spec.submodule_search_locations = [os.path.join(path[0], name)]
-        # These were names of Python's own types until NumPy 1.24, and KAIR's code still has them.
-        vars(importlib.import_module("numpy")).update(int=int, float=float, complex=complex, object=object, str=str)
+        restore_dropped_names()
     if spec and name == "models.model_base":
         spec.loader = importlib.import_module("kairkit.models.project_base").BaseLoader(name, spec.origin)
     return spec

@@ -9,6 +9,7 @@ import pytest
 
 import kairkit
 from kairkit.core.moved import MOVED
+from tests.forks.conftest import Fork
 from tests.support.harness import ROOT, Project, assignments, draw_photos
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -71,11 +72,16 @@ def test_the_commands_run(page, tmp_path, monkeypatch):
     project = Project(tmp_path)
     for words in commands(page):
         words = words[2:] if words[:2] == ["python", "-m"] else words[words[0] == "python" :]
+        if words[0] == "cd":  # into a project built on KAIR
+            project = Fork(tmp_path / words[1])
+            (project.folder / "options/train.json").rename(project.folder / "options/train_fbcnn_color.json")
+            continue
         if words[0] not in SCRIPTS:
             check_without_running(words)
             continue
         script, changes = SCRIPTS[words[0]], {}
-        argv = [ROOT / word if word.startswith(("options/", "examples/")) else word for word in words[1:]]
+        ours = () if "--project" in words else ("options/", "examples/")
+        argv = [ROOT / word if word.startswith(ours) else word for word in words[1:]]
         if script == "main_train":
             changes |= SHRUNK
         if "options/grounding/small.json" in words:
