@@ -1,6 +1,5 @@
 """The base class of every task."""
 
-import copy
 import logging
 import os
 import warnings
@@ -18,6 +17,7 @@ from torch.optim.lr_scheduler import ChainedScheduler, SequentialLR
 from kairkit.config.registry import Declaration, Registry
 from kairkit.config.schema import Block, Options
 from kairkit.core.backends import backend_of, to_device
+from kairkit.core.copies import copy_of
 from kairkit.core.errors import InputError
 from kairkit.core.nested import map_tensors
 from kairkit.engine import discovery
@@ -138,7 +138,7 @@ class ModelBase(ABC):
     def define_E(self) -> None:
         """Make `netE`, if the options ask for an average and there is none yet."""
         if self._average.decay > 0 and self.is_train and not hasattr(self, "netE"):
-            self.netE = copy.deepcopy(bare(self.netG)).requires_grad_(False).eval()
+            self.netE = copy_of(bare(self.netG)).requires_grad_(False).eval()
 
     def define_loss(self) -> None:  # noqa: B027
         """Build loss modules here. A task that calls plain functions needs none."""

@@ -1,6 +1,5 @@
 """MoCo (He et al., 2020): G encodes a view as a query, which must pick its own key out of a queue of earlier ones."""
 
-import copy
 import logging
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 
 from kairkit.config.schema import Block, Options
 from kairkit.core import ranks
+from kairkit.core.copies import copy_of
 from kairkit.core.errors import InputError
 from kairkit.engine.gate import gated
 from kairkit.optim.ema import update_average
@@ -67,7 +67,7 @@ class ModelMoCo(ModelContrastive):
         self._keys: list[Tensor] = []  # of all ranks, for each of this step's micro-batches
         if self.is_train:
             encoder: Any = self.get_bare_model(self.netG)
-            self.netK = self.model_to_device(copy.deepcopy(encoder).requires_grad_(False))
+            self.netK = self.model_to_device(copy_of(encoder).requires_grad_(False))
             self.netQueue = Queue(self.options.queue_size, encoder.dim).to(self.device)
             images = (opt.get("meta") or {}).get("images")
             if images and self.options.queue_size >= images:

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from kairkit.config.schema import Options
 from kairkit.config.user_code import names_own_task
+from kairkit.core.copies import copy_of
 from kairkit.core.errors import InputError, RunError
 from kairkit.core.files import atomic_write
 from kairkit.engine.wrapper import bare
@@ -98,7 +99,7 @@ class Export:
         self.say(f"Wrote {output} ({_megabytes(output)}).")
 
     def fused(self, draft: Path) -> None:
-        folded = copy.deepcopy(self.network)
+        folded = copy_of(self.network)
         if count := fold_batchnorm(folded):
             self.say(f"Folded {count} BatchNorm layers.")
         else:

@@ -1,6 +1,5 @@
 """The one weights loader: find the network in a file, pair its tensors with a module's, and say what happened."""
 
-import copy
 import json
 import logging
 import re
@@ -11,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from kairkit.core.copies import copy_of
 from kairkit.core.errors import InputError, some
 from kairkit.core.files import StrPath, atomic_write
 from kairkit.core.folders import suffix_of
@@ -135,7 +135,7 @@ def _load(network: nn.Module, tensors: Tensors, source: str, *, strict: bool, ad
     match = match_tensors(tensors, network, by_position=not strict)
     fold = False
     if _has_statistics(match.missing) and can_fold(network):
-        folded = copy.deepcopy(network)
+        folded = copy_of(network)
         fold_batchnorm(folded)
         folded_match = match_tensors(tensors, folded, by_position=False)
         if fold := not folded_match.missing and not folded_match.unused:

@@ -4,7 +4,6 @@ Pairs come from the data-flow graph. Where torch.fx cannot trace a module, its c
 neighbours in a Sequential count as connected.
 """
 
-import copy
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
 from itertools import pairwise
@@ -15,6 +14,7 @@ from torch import fx, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from kairkit.core.backends import backend_of
+from kairkit.core.copies import copy_of
 
 _NORM_AFTER: dict[type[nn.Module], type[_BatchNorm]] = {
     nn.Linear: nn.BatchNorm1d,
@@ -121,7 +121,7 @@ class _Trace(fx.Tracer):
     def __init__(self, module: nn.Module, training: bool) -> None:
         super().__init__()
         # A forward pass may change a module's attributes and buffers, so a copy is traced. It shares the weights.
-        twin = copy.deepcopy(module, {id(parameter): parameter for parameter in module.parameters()}).train(training)
+        twin = copy_of(module, share_parameters=True).train(training)
         self._originals = dict(zip(twin.modules(), module.modules()))
         self._callers = [module]
         self.calls: list[tuple[nn.Module, nn.Module]] = []

@@ -117,3 +117,15 @@ def test_a_batch_may_hold_named_tuples(project):
     model.optimize_parameters = lambda step: seen.append(model.batch["pair"].count.tolist())
     model.train_step({"pair": state_tasks.Pair(torch.arange(4), torch.arange(4))}, 1)
     assert seen == [[0, 1], [2, 3]]
+
+
+def test_a_network_with_weight_norm_gets_an_average_and_resumes(project):
+    project.write(
+        "normed.py", "from torch import nn\ndef Net():\n    return nn.utils.weight_norm(nn.Conv2d(1, 1, 3, padding=1))"
+    )
+    project.replace(netG={"net_type": "normed.py:Net"})
+    project.train({"task": "whole"}).ok()
+    for last in (3, 8):
+        project.train({"train.total_iter": last}).ok()
+    project.assert_same_run(8)
+    assert not torch.equal(project.load("8_E.pth")["weight_g"], project.load("2_E.pth")["weight_g"])
