@@ -11,7 +11,7 @@ from kairkit.core.project import project_of
 from kairkit.core.seed import seed_generators
 from kairkit.stream.loaders import Batch, LoaderOptions, TestLoader, TrainLoader
 
-from .project_dataset import define_project_dataset
+from .project_dataset import ProjectDataset
 from .select_dataset import DATASETS, define_Dataset
 
 __all__ = [
@@ -38,7 +38,7 @@ def build_dataset(opt: Mapping[str, Any], name: str, seed: int = 0, *, survey: b
     seed_generators(seed, "dataset", name)
     try:
         if folder := project_of(opt):
-            dataset = define_project_dataset(block, folder)
+            dataset: Any = ProjectDataset(block, folder)
         else:
             dataset = define_Dataset(type(block)(block, meta=opt["meta"]) if opt.get("meta") else block, survey=survey)
     except InputError as error:

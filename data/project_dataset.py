@@ -4,35 +4,31 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from kairkit.core.project import SAMPLE_KEY
 from kairkit.core.project_import import selector
 from kairkit.core.seed import seed_generators
 
 from . import patch_pool
 
 
-def define_project_dataset(block: Mapping[str, Any], folder: Path) -> Any:
-    """What the project's `define_Dataset` gives."""
-    dataset = selector(folder, "data.select_dataset", "define_Dataset")(block)
-    if block["phase"] == "train" and block.get("dataset_type") == "dnpatch" and hasattr(dataset, "update_data"):
-        return _RedrawnPool(dataset)
-    return dataset
+class ProjectDataset:
+    """What the project's `define_Dataset` gives. Its attributes are hidden, as some may be named like our hooks."""
 
-
-class _RedrawnPool:
-    """Calls `update_data` when KAIR's scripts do, but so that each worker and each resume draws the same pool."""
-
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
-        self.pool = 0
+    def __init__(self, block: Mapping[str, Any], folder: Path) -> None:
+        self._dataset = selector(folder, "data.select_dataset", "define_Dataset")(block)
+        self._has_pool = block.get("dataset_type") == "dnpatch" and hasattr(self._dataset, "update_data")
+        self._pool = 0
 
     def set_step(self, seed: int, step: int) -> None:
-        if (pool := step // patch_pool.STEPS_PER_POOL) != self.pool:
+        """Call `update_data` when KAIR's scripts do, but so that each worker and each resume draws the same pool."""
+        if self._has_pool and (pool := step // patch_pool.STEPS_PER_POOL) != self._pool:
             seed_generators(seed, "pool", pool)
-            self.dataset.update_data()
-            self.pool = pool
+            self._dataset.update_data()
+            self._pool = pool
 
     def __len__(self) -> int:
-        return len(self.dataset)
+        return len(self._dataset)
 
-    def __getitem__(self, index: int) -> Any:
-        return self.dataset[index]
+    def __getitem__(self, index: int) -> Mapping[str, Any]:
+        sample = self._dataset[index]
+        return sample if isinstance(sample, Mapping) else {"index": index, SAMPLE_KEY: sample}

@@ -46,8 +46,15 @@ from .parts import loading, photos
 from .select_network import NETWORKS
 
 _COUNT_FOR_THEMSELVES = (SequentialLR, ChainedScheduler)
+_FROWNS = r".*(scheduler\.step\(\)|epoch parameter)"
 
 logger = logging.getLogger("train")
+
+
+def _allow_telling_the_step() -> None:
+    """torch's own schedulers frown on that, which is KAIR's way. Each change of the filters repeats all warnings."""
+    if not any(message and message.pattern == _FROWNS for _, message, *_ in warnings.filters):
+        warnings.filterwarnings("ignore", _FROWNS)
 
 
 class MergeOptions(Options):
@@ -196,14 +203,10 @@ class ModelBase(ABC):
             update_average(bare(self.netE), bare(self.netG), decay, self.stepper.guard.gate)
 
     def update_learning_rate(self, n: int) -> None:
-        if all(type(scheduler) is Schedule for scheduler in self.schedulers):  # ours need no costly filter
-            for scheduler in self.schedulers:
-                scheduler.step(n)
-            return
-        with warnings.catch_warnings():  # torch's own schedulers frown on being told the step, as KAIR tells them
-            warnings.filterwarnings("ignore", r".*(scheduler\.step\(\)|epoch parameter)")
-            for scheduler in self.schedulers:
-                scheduler.step() if isinstance(scheduler, _COUNT_FOR_THEMSELVES) else scheduler.step(n)
+        for scheduler in self.schedulers:
+            if type(scheduler) is not Schedule:
+                _allow_telling_the_step()
+            scheduler.step() if isinstance(scheduler, _COUNT_FOR_THEMSELVES) else scheduler.step(n)
 
     def current_learning_rate(self) -> float:
         first = self.schedulers[0].optimizer if self.schedulers else next(iter(discovery.optimizers(self).values()))

@@ -12,10 +12,11 @@ from typing import Any, ClassVar
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from kairkit.config.kair_code import base_classes, is_kairs, methods_of_base, parsed
+from kairkit.config.kair_code import base_classes, is_kairs, methods_of_base
 from kairkit.config.registry import Declaration
 from kairkit.config.schema import Block
 from kairkit.core.errors import InputError
+from kairkit.core.project import parsed
 from kairkit.engine.step_options import ParallelOptions, StepOptions
 from kairkit.engine.wrapper import Wrapper, bare
 from kairkit.metrics.protocol import TestOptions

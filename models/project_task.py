@@ -5,7 +5,8 @@ import inspect
 import json
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
@@ -16,22 +17,24 @@ from torch import Tensor
 
 from kairkit.config.options import differences
 from kairkit.core import ranks
+from kairkit.core.copies import copy_of
 from kairkit.core.cuda_stand_in import standing_in_for_cuda
-from kairkit.core.errors import InputError, raise_if_out_of_memory, some
-from kairkit.core.project import KEY, changed_code, imported_code, place_of
+from kairkit.core.errors import InputError, RunError, raise_if_out_of_memory, some
+from kairkit.core.project import KEY, SAMPLE_KEY, changed_code, imported_code, place_of
 from kairkit.core.project_import import selector
-from kairkit.inference.agreement import looks_like_photo
-from kairkit.inference.finite import is_finite
-from kairkit.inference.pictures import Restore, image_channels, in_memory
+from kairkit.engine.wrapper import bare
+from kairkit.inference.pictures import Restore, in_memory
 from kairkit.inference.request import Request
 from kairkit.inference.tiling import run_network
 from kairkit.metrics import protocol
 from kairkit.nn.limits import Limits
+from kairkit.nn.onnx import OnnxNetwork, WholeGraph
 from kairkit.weights.files import read_description
 
 from .model_base import ModelBase
 from .parts import photos
-from .parts.visuals import as_pictures, scored_pairs, with_usual_names
+from .parts.project_photos import through_its_test
+from .parts.visuals import as_pictures, scored_pairs, span_beyond_unit, with_usual_names
 from .project_base import ProjectBase
 from .select_network import plain_json
 
@@ -64,6 +67,11 @@ def define_project_task(opt: dict[str, Any], folder: Path) -> ModelBase:
                 f"{place_of(getattr(task, name))}: kairkit's loop calls {name}() with {count} "
                 f"argument{'s' * (count != 1)}, which this one does not take. Give its others defaults, or rename it."
             )
+    if hasattr(task, "netE") and type(bare(task.netE)) is not type(bare(getattr(task, "netG", task.netE))):
+        raise InputError(
+            f"{place_of(type(task).__init__)}: kairkit takes netE for the moving average of netG, and here it is a "
+            f"{type(bare(task.netE)).__name__}. Give it another name."
+        )
     task.__class__ = type(type(task).__name__, (ProjectTask, type(task)), {"__module__": type(task).__module__})
     vars(task)["_code"] = imported_code(folder)
     return task
@@ -83,11 +91,17 @@ class ProjectTask(ProjectBase):
     not_saved = ("_fed", "_code", "_told")
     _fed: Any = None
     _code: Mapping[str, str] = {}
-    _told = False
+    _told: frozenset[str] = frozenset()
+
+    def _tell_once(self, topic: str, text: str, level: int = logging.WARNING) -> None:
+        if topic not in self._told:
+            logger.log(level, text)
+            self._told |= {topic}
 
     def feed_data(self, data: Any, *args: Any, **kwargs: Any) -> None:
         self._fed = data
-        super().feed_data(data, *args, **kwargs)
+        is_wrapped = isinstance(data, Mapping) and SAMPLE_KEY in data
+        super().feed_data(data[SAMPLE_KEY] if is_wrapped else data, *args, **kwargs)
 
     def optimize_parameters(self, current_step: int = 0, *args: Any, **kwargs: Any) -> None:
         theirs: Any = super().optimize_parameters
@@ -99,7 +113,14 @@ class ProjectTask(ProjectBase):
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         with standing_in_for_cuda(self.device), super().evaluating():  # a loaded model outlives its call
-            yield
+            average = getattr(self, "netE", None)
+            try:
+                if average is not None:  # a `test` that runs E is to score the weights that are asked for
+                    self.netE = self.netG
+                yield
+            finally:
+                if average is not None:
+                    self.netE = average
 
     # Testing
 
@@ -123,12 +144,9 @@ class ProjectTask(ProjectBase):
             except _REFUSALS_OF_A_SIZE as error:
                 raise_if_out_of_memory(error)
                 continue
-            if not self._told:
-                size = " x ".join(map(str, L.shape[-2:]))
-                logger.info(
-                    f"The network does not take {size} pixels. Such images are padded to a multiple of {multiple}."
-                )
-                self._told = True
+            size = " x ".join(map(str, L.shape[-2:]))
+            text = f"The network does not take {size} pixels. Such images are padded to a multiple of {multiple}."
+            self._tell_once("size", text, logging.INFO)
             return None
         raise refusal
 
@@ -187,15 +205,20 @@ class ProjectTask(ProjectBase):
         if getattr(super().current_scores, "__func__", None) is not ModelBase.current_scores:
             return super().current_scores()
         pairs = scored_pairs(visuals := as_pictures(super().current_visuals()))
-        if not pairs and not self._told:
-            logger.warning(
-                f"{place_of(super().current_visuals)}: current_visuals() gives {some(visuals) or 'no picture'}, "
-                "with no pair such as E and H, so nothing is scored. Give the task a current_scores() that returns "
-                "its figures."
-            )
-            self._told = True
+        place = place_of(super().current_visuals)
+        advice = "so nothing is scored. Give the task a current_scores() that returns its figures."
+        if not pairs:
+            given = some(visuals) or "no picture"
+            self._tell_once("pair", f"{place}: current_visuals() gives {given}, with no pair such as E and H, {advice}")
+        elif span := span_beyond_unit(pairs[0]["H"]):
+            self._tell_once("range", f"{place}: the target spans {span}, where pictures lie in [0, 1], {advice}")
+            return {}
         scores = [protocol.score_visuals(pair, self.opt) for pair in pairs]
         return {name: fmean(each[name] for each in scores if name in each) for name in (scores[0] if scores else ())}
+
+    def summarize_scores(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        """A bright image in [-1, 1] passes for one in [0, 1], so one that is not scored speaks for its set."""
+        return {} if any(item.keys() <= {"name"} for item in items) else super().summarize_scores(items)
 
     # The user's photos
 
@@ -208,39 +231,34 @@ class ProjectTask(ProjectBase):
         return in_memory(*photos.restorer(self, self._for_photos()))
 
     def _for_photos(self) -> Restore:
-        """A photo goes the way of a test sample. All else that the task asks for is NaN, which shows if it is used."""
-        shows = super().current_visuals
-        needs = f"{place_of(super().feed_data)}: a photo alone cannot stand for a sample of this project"
-        if (sample := next(iter(self.test_batches()), None)) is None:
-            logger.warning(
-                "Without its test set it is not known whether the project takes images in [0, 1] as they are."
-            )
-        elif not isinstance(L := sample.get("L"), Tensor) or L.ndim != 4:
-            raise InputError(f"{needs}, which has no image under `L`.")
-        elif L.shape[1] != image_channels(self) or not looks_like_photo(L):
-            raise InputError(f"{needs}, whose `L` is no image of {image_channels(self)} channels in [0, 1].")
-
-        def restore(photo: Tensor) -> Tensor:
-            sides = (side * (self.opt.get("scale") or 1) for side in photo.shape[-2:])
-            batch = _Unknown(L=photo, H=photo.new_full((*photo.shape[:2], *sides), math.nan), L_path=[""], H_path=[""])
-            try:
-                self.feed_data(batch)
-                self.test()
-                E = self.current_visuals().get("E")
-            except (*_REFUSALS_OF_A_SIZE, IndexError, TypeError) as error:
-                if not batch.asked:
-                    raise
-                raise_if_out_of_memory(error)
-                raise InputError(f"{needs}, which also holds {some(batch.asked)} ({error}).") from error
-            if E is None:
-                raise InputError(f"{place_of(shows)}: current_visuals() gives no E.")
-            if not is_finite(E):
-                raise InputError(f"{needs}: the result is not finite without {some([*batch.asked, 'H'])}.")
-            return E[None]
-
-        return restore
+        return through_its_test(self, place_of(super().feed_data))
 
     # Files
+
+    def save(self, iter_label: int | str, *args: Any, **kwargs: Any) -> None:
+        """A test looks for G and E under KAIR's names, so they are written there if the project has other ones."""
+        files = {label: os.path.join(self.save_dir, f"{iter_label}_{label}.pth") for label in "GE"}
+        before = {label: _written_at(path) for label, path in files.items()}
+        super().save(iter_label, *args, **kwargs)
+        for label, path in files.items():
+            if hasattr(self, f"net{label}") and _written_at(path) == before[label]:
+                ProjectBase.save_network(self, self.save_dir, getattr(self, f"net{label}"), label, iter_label)
+
+    def load(self, *args: Any, **kwargs: Any) -> None:
+        """A project with a format of its own cannot read the files that kairkit adds, such as the best weights."""
+        path = self.opt["path"].get("pretrained_netG")
+        try:
+            super().load(*args, **kwargs)
+        except (InputError, RunError):
+            raise
+        except Exception as error:
+            raise_if_out_of_memory(error)
+            is_graph = isinstance(self.netG, OnnxNetwork | WholeGraph)
+            if not (path and read_description(path)) or (self.state.has_loaded(bare(self.netG)) and not is_graph):
+                raise
+            cause = type(error).__name__
+            logger.info(f"{place_of(super().load)}: load() cannot read {path} ({cause}), so kairkit loads it.")
+            ModelBase.load(self)
 
     def describe_weights(self, network: torch.nn.Module, label: str) -> dict[str, Any]:
         record = {"code": dict(self._code), "netG": plain_json(self.opt.get("netG") or {})}
@@ -250,6 +268,8 @@ class ProjectTask(ProjectBase):
         path = self.opt["path"]["pretrained_netG"]
         if self._code:  # not so in the copy with which an export checks itself
             self._compare_with(read_description(path), path)
+        if self.opt_train.get("E_decay") and not hasattr(self, "netE"):  # KAIR's GAN loads one that only training makes
+            self.netE = copy_of(bare(self.netG))
         super().load_for_testing()
 
     def _compare_with(self, description: Mapping[str, Any], path: str) -> None:
@@ -263,16 +283,8 @@ class ProjectTask(ProjectBase):
             logger.warning(f"{path} was trained with {key} {json.dumps(old)}, but the options say {json.dumps(new)}.")
 
 
-class _Unknown(dict[str, Any]):
-    """A batch that gives NaN for what it lacks, and notes what that was."""
-
-    def __init__(self, **known: Any) -> None:
-        super().__init__(known)
-        self.asked: dict[str, None] = {}
-
-    def __missing__(self, key: str) -> Tensor:
-        self.asked[key] = None
-        return torch.full((1, 1), math.nan)
+def _written_at(path: str) -> int | None:
+    return os.stat(path).st_mtime_ns if os.path.exists(path) else None
 
 
 def _like(batch: Any, changes: Mapping[str, Any]) -> Any:

@@ -9,11 +9,11 @@ import copy
 import functools
 import hashlib
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from kairkit.core.files import open_to_read
+from kairkit.core.project import parsed
 
 Reader = Callable[[str], ast.Module | None]
 """From a path in a project to that file's code."""
@@ -52,12 +52,6 @@ def _words(node: ast.AST) -> Iterator[str]:
             elif value is not None:
                 yield ascii(value)
     yield ")"
-
-
-def parsed(source: bytes, name: str = "") -> ast.Module:
-    with warnings.catch_warnings():  # of escapes in docstrings
-        warnings.simplefilter("ignore")
-        return ast.parse(source, name)
 
 
 def reader_of(folder: Path) -> Reader:

@@ -1,11 +1,13 @@
 """A project built on KAIR, named by `--project`: its folder, which of its code has run, and where that fails."""
 
+import ast
 import hashlib
 import inspect
 import linecache
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
@@ -17,6 +19,9 @@ from kairkit.core.names import ROOT, claiming_project
 
 KEY = "kairkit_project"
 """In `opt`, the project's folder. Only the flag sets it: an option file that holds it is refused."""
+
+SAMPLE_KEY = "kairkit_sample"
+"""In a batch, the project's own if that is no dict."""
 
 _CALLERS_SHOWN = 3
 _PROGRAM = ("__main__", "__mp_main__")  # one that calls kairkit may lie in the folder too
@@ -55,8 +60,35 @@ def imported_modules(folder: Path) -> dict[str, str]:
 
 
 def imported_code(folder: Path) -> dict[str, str]:
-    """A digest for each of those, by its path."""
-    return {path: digest for path in sorted(imported_modules(folder).values()) if (digest := digest_of(folder / path))}
+    """A digest for each of those by its path, and for those that their functions will import when they run."""
+    paths = list(dict.fromkeys(imported_modules(folder).values()))
+    for path in paths:  # it grows on the way
+        if not Path(path).name.startswith("select_"):  # which name every alternative, and have made their choice
+            paths += sorted(_named_in(folder, path).difference(paths))
+    return {path: digest for path in sorted(paths) if (digest := digest_of(folder / path))}
+
+
+def _named_in(folder: Path, path: str) -> set[str]:
+    """The project's files that the import statements of this one lead to."""
+    try:
+        nodes = ast.walk(parsed(patiently(Path.read_bytes, folder / path)))
+    except (OSError, SyntaxError, ValueError):
+        return set()
+    names: list[list[str]] = []
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            names += [alias.name.split(".") for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            module = [*path.split("/")[: -node.level or 0], *filter(None, (node.module or "").split("."))]
+            names += [module, *([*module, alias.name] for alias in node.names)]
+    files = (f"{'/'.join(name)}{ending}" for name in names if name for ending in (".py", "/__init__.py"))
+    return {file for file in files if os.path.isfile(folder / file)}
+
+
+def parsed(source: bytes, name: str = "") -> ast.Module:
+    with warnings.catch_warnings():  # of escapes in docstrings
+        warnings.simplefilter("ignore")
+        return ast.parse(source, name)
 
 
 def changed_code(then: Mapping[str, str], folder: Path) -> list[str]:

@@ -111,7 +111,7 @@ def refusal(task: object) -> InputError:
         )
     return InputError(
         f"{name} does more in validation than to run netG on the image, so netG alone would give wrong results. Give "
-        f"it the method {HOOK}(self, L), from N x C x h x w in [0, 1] to the result, and call that in compute_losses()."
+        f"it the method {HOOK}(self, L), from N x C x h x w in [0, 1] to the result, and let validation call it."
     )
 
 

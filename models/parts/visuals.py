@@ -47,6 +47,13 @@ def scored_pairs(visuals: Mapping[str, Any]) -> list[dict[str, Tensor]]:
     return [named] if {"E", "H"} <= {*(named := _by_role(visuals))} else []
 
 
+def span_beyond_unit(target: Any) -> str | None:
+    """Such as "-1 to 1", for a clean image that cannot be meant to lie in [0, 1]."""
+    if not isinstance(target, Tensor) or not (target.min() < -0.25 or target.max() > 1.5):
+        return None
+    return f"{float(target.min()):.3g} to {float(target.max()):.3g}"
+
+
 def _by_role(visuals: Mapping[str, Any]) -> dict[str, Tensor]:
     images = {name.lower(): image for name, image in _images(visuals).items()}
     found = {role: [images[name.lower()] for name in names if name.lower() in images] for role, names in _NAMES.items()}

@@ -119,6 +119,26 @@ def test_an_edit_is_named_by_a_resume_and_by_a_test(fork):
     assert f"changed since the checkpoint, in {NETWORK}" in fork.train().ok().text
 
 
+@pytest.mark.parametrize(
+    "statement, file",
+    [
+        ("from utils import late", "utils/late.py"),
+        ("from .late import y", "models/late.py"),
+        ("import late", "late.py"),
+    ],
+)
+def test_so_is_an_edit_of_a_file_that_a_method_imports(fork, statement, file):
+    fork.write(file, "y = 1")
+    fork.write("models/network_other.py", "x = 1")
+    fork.add("models/select_network.py", "        import models.network_other")
+    fork.edit(NETWORK, "        return x", f"        {statement}\n        return x")
+    fork.train({"train.total_iter": 2}).ok()
+    for name in (file, "models/network_other.py"):
+        fork.write(name, "y = 22")
+    assert f"has now, in {file}." in fork.test().ok().text
+    assert f"changed since the checkpoint, in {file}." in fork.train().ok().text
+
+
 @pytest.mark.parametrize("saves_by_itself", [False, True])
 def test_its_weights_are_not_run_by_our_code(fork, saves_by_itself):
     if saves_by_itself:

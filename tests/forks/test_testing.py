@@ -56,6 +56,61 @@ def test_visuals_without_a_pair_are_named_and_training_goes_on(fork):
     assert fork.saved_steps()[-1] == 6
 
 
+@pytest.mark.parametrize("change, span", [("255 * {}", "to 2"), ("2 * {} - 1", "spans -")])
+def test_pictures_in_another_range_are_neither_scored_nor_written(fork, change, span):
+    fed = 'data["L"].to(self.device), data["H"].to(self.device)'
+    cv2.imwrite(str(fork.folder / "test/bright.png"), np.random.default_rng(0).integers(200, 256, (20, 20), np.uint8))
+    fork.edit(TASK, fed, ", ".join(change.format(part) for part in fed.split(", ")))
+    text = fork.train().ok().text
+    assert text.count(f"{fork.place(TASK, 'def current_visuals')}: the target") == 1 and span in text
+    assert not any("psnr" in record for record in fork.metrics())
+    fork.test(None, "--input", "test", "--output", "out").refused("whose pictures span")
+
+
+def test_photos_get_a_warning_if_its_dataset_converts_the_colours(fork):
+    fork.train().ok()
+    assert "other colours" not in fork.test(None, "--input", "test", "--output", "out").ok().text
+    fork.edit("utils/utils_image.py", "[None] / 255", "[None].div(255) ** 2.2")
+    assert "other colours than the file" in fork.test(None, "--input", "test", "--output", "linear").ok().text
+
+
+def keep_an_average(fork, made_in="__init__"):
+    anchor = {"__init__": "self.model_to_device(define_G(opt))", "init_train": "def init_train(self):"}[made_in]
+    fork.edit(TASK, anchor, f"{anchor}\n        self.netE = define_G(self.opt).eval()")
+    fork.edit(TASK, "    def load(self):", "    def load(self):\n        self.update_E(0)")
+    fork.edit(TASK, "self.G_optimizer.step()", "self.G_optimizer.step()\n        self.update_E(0.9)")
+    fork.edit("options/train.json", '"manual_seed"', '"E_decay": 0.9, "manual_seed"')
+
+
+@pytest.mark.parametrize("made_in", ["__init__", "init_train"])
+@pytest.mark.parametrize("tested", ["netG", "netE"])
+def test_g_and_e_are_each_scored_as_in_a_test_whichever_the_project_runs(fork, made_in, tested):
+    keep_an_average(fork, made_in)
+    fork.edit(TASK, "            self.E = self.netG(self.L)", f"            self.E = self.{tested}(self.L)")
+    fork.assert_resumes()
+    validated = fork.metrics()[-1]
+    assert abs(validated["psnr"] - validated["E_psnr"]) > 0.01
+    for label, figure in (("G", "psnr"), ("E", "E_psnr")):
+        scores = fork.scores(None, "--model_path", fork.models() / f"6_{label}.pth")
+        assert scores["mean"]["psnr"] == pytest.approx(validated[figure])
+
+
+@pytest.mark.parametrize("name", ["{iter_label}_G.pth", "net_g_{iter_label}.pth", "latest_G.pth"])
+def test_a_format_and_names_of_its_own_serve_every_command(fork, name):
+    own = f'torch.save({{"net": self.netG.state_dict()}}, f"{{self.save_dir}}/{name}")'
+    fork.edit(TASK, 'self.save_network(self.save_dir, self.netG, "G", iter_label)', own)
+    path = 'self.opt["path"]["pretrained_netG"]'
+    fork.edit(TASK, f"self.load_network({path}, self.netG)", f'self.netG.load_state_dict(torch.load({path})["net"])')
+    fork.assert_resumes()
+    figures = [record["psnr"] for record in fork.metrics() if "psnr" in record]
+    best = fork.models() / "best/best_G.pth"
+    assert fork.scores()["mean"]["psnr"] == pytest.approx(figures[-1])
+    assert fork.scores(None, "--model_path", best)["mean"]["psnr"] == pytest.approx(max(figures))
+    fork.command("main_export", "--project", ".", "--opt", "options/train.json", "--format", "safetensors").ok()
+    fork.train({"task": "tuned", "path.pretrained_netG": str(best), "train.G_optimizer_lr": 0}).ok()
+    assert fork.metrics(task="tuned")[-1]["psnr"] == pytest.approx(max(figures))
+
+
 def test_a_size_that_the_network_refuses_is_padded(fork):
     fork.edit(NETWORK, "        return x", "        assert x.shape[-1] % 16 == x.shape[-2] % 16 == 0\n        return x")
     assert "padded to a multiple of 16" in fork.train().ok().text

@@ -54,6 +54,26 @@ def test_a_pool_of_patches_is_drawn_anew_as_by_kairs_script(fork, monkeypatch):
     assert not torch.equal(fork.load("2_G.pth")["head.weight"], fork.load("2_G.pth", "fixed")["head.weight"])
 
 
+def test_samples_may_be_tuples(fork):
+    fork.train({"task": "whole"}).ok()
+    fork.edit(DATASET, '{"L": L, "H": H, "level": torch.tensor([level]), "H_path": self.paths[index]}', "L, H")
+    fork.edit(TASK, 'data["L"].to(self.device), data["H"].to(self.device)', "data")
+    fork.train().ok()
+    assert_identical(fork.load("6_G.pth"), fork.load("6_G.pth", "whole"))
+    assert fork.metrics()[-1]["psnr"] == fork.metrics(task="whole")[-1]["psnr"]
+
+
+def test_a_warning_in_its_step_is_shown_once(fork):
+    fork.edit(TASK, LOGGED, f"{LOGGED}; __import__('warnings').warn('old ' + 'way')")
+    text = fork.start({"train.total_iter": 30, "train.checkpoint_save": 0, "train.checkpoint_test": 0}).finish().text
+    assert 1 <= text.count("old way") <= 2 and "scheduler.step" not in text  # an import may reset the filters
+
+
+def test_another_network_under_the_averages_name_is_refused(fork):
+    fork.edit(TASK, "define_G(opt))", "define_G(opt))\n        self.netE = torch.nn.Conv2d(1, 4, 3)")
+    fork.train().refused(fork.place(TASK, "def __init__"), "moving average")
+
+
 def test_names_that_numpy_has_dropped_still_work_also_in_workers(fork):
     fork.edit(DATASET, "random.randrange(8)", "np.int(np.float(random.randrange(8)))")
     workers = {"datasets.train.dataloader_num_workers": 1, "datasets.train.dataloader_start_method": "spawn"}
