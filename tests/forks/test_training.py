@@ -54,6 +54,24 @@ def test_a_pool_of_patches_is_drawn_anew_as_by_kairs_script(fork, monkeypatch):
     assert not torch.equal(fork.load("2_G.pth")["head.weight"], fork.load("2_G.pth", "fixed")["head.weight"])
 
 
+def test_a_choice_for_each_batch_by_counting_samples_resumes(fork):
+    counting = """
+        if self.count % self.opt["dataloader_batch_size"] == 0:
+            self.count, self.factor = 1, random.random()
+        level = self.factor * np.random"""
+    fork.edit(DATASET, "        level = np.random", counting)
+    fork.edit(DATASET, "self.opt = opt", 'self.opt, self.count = {"dataloader_batch_size": 9, "sigma": 1, **opt}, 0')
+    fork.assert_resumes()
+    assert "will not be exact" not in (fork.run() / "train.log").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("draw", ["np.random.default_rng().random()", "(self.__dict__.update(n=self.n + 1) or self.n)"])
+def test_samples_that_cannot_be_repeated_are_warned_of(fork, draw):
+    fork.edit(DATASET, "level = np.random", f"level = {draw} * np.random")
+    fork.edit(DATASET, "self.opt = opt", "self.opt, self.n = opt, 0")
+    assert f"{fork.place(DATASET, 'def __getitem__')}: the same index and seeds" in fork.train().ok().text
+
+
 def test_samples_may_be_tuples(fork):
     fork.train({"task": "whole"}).ok()
     fork.edit(DATASET, '{"L": L, "H": H, "level": torch.tensor([level]), "H_path": self.paths[index]}', "L, H")
