@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ChainedScheduler, SequentialLR
@@ -33,6 +32,7 @@ from kairkit.inference.pictures import in_memory
 from kairkit.inference.request import Request
 from kairkit.metrics import protocol
 from kairkit.nn import summary
+from kairkit.nn.modes import evaluation_mode
 from kairkit.nn.onnx import InsideGraph
 from kairkit.optim import optimizers
 from kairkit.optim.ema import AverageOptions, update_average
@@ -265,16 +265,8 @@ class ModelBase(ABC):
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """No gradients, exact float32 and every module in evaluation mode, until the block ends."""
-        modules = self.state.modules()
-        modes = {layer: layer.training for module in modules for layer in module.modules()}
-        try:
-            for module in modules:
-                module.eval()
-            with torch.no_grad(), backend_of(self.device).scoring():
-                yield
-        finally:
-            for layer, training in modes.items():
-                layer.training = training
+        with evaluation_mode(*self.state.modules()), backend_of(self.device).scoring():
+            yield
 
     @contextmanager
     def average_in_place(self) -> Iterator[None]:

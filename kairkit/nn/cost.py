@@ -7,8 +7,9 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
+
+from kairkit.nn.modes import evaluation_mode
 
 CONVOLUTIONS = (nn.Conv2d, nn.ConvTranspose2d)
 _RECTIFIERS = (nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.ELU)
@@ -35,7 +36,6 @@ def layer_calls(model: nn.Module, run: Callable[[], object]) -> list[LayerCall]:
     """Each use of a counted layer while `run` calls the model in evaluation mode. The model is left as it was."""
     calls = []
     names = {layer: name for name, layer in model.named_modules()}
-    modes = {layer: layer.training for layer in names}
 
     def record(layer: nn.Module, inputs: Any, output: Tensor) -> None:
         calls.append(LayerCall(names[layer], layer, output.numel()))
@@ -43,14 +43,11 @@ def layer_calls(model: nn.Module, run: Callable[[], object]) -> list[LayerCall]:
     counted = (*CONVOLUTIONS, *_RECTIFIERS, nn.Linear, nn.BatchNorm2d)
     hooks = [layer.register_forward_hook(record) for layer in names if isinstance(layer, counted)]
     try:
-        model.eval()
-        with torch.no_grad():
+        with evaluation_mode(model):
             run()
     finally:
         for hook in hooks:
             hook.remove()
-        for layer, training in modes.items():
-            layer.training = training
     return calls
 
 

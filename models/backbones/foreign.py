@@ -6,11 +6,11 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from kairkit.config.user_code import load_reference
 from kairkit.core.errors import InputError, UnknownName, import_extra, nearest, raise_if_out_of_memory, suggesting
+from kairkit.nn.modes import evaluation_mode
 
 from .base import IMAGENET_MEAN, IMAGENET_STD, Backbone, store_as
 
@@ -51,13 +51,8 @@ class ForeignBackbone(Backbone):
     @contextmanager
     def probing(self) -> Iterator[Tensor]:
         """A blank image, whose pass changes nothing."""
-        modes = {layer: layer.training for layer in self.modules()}
-        with torch.no_grad():
-            try:
-                yield self.eval().normalize.mean.new_zeros(1, 3, self.size, self.size)
-            finally:
-                for layer, training in modes.items():
-                    layer.training = training
+        with evaluation_mode(self):
+            yield self.normalize.mean.new_zeros(1, 3, self.size, self.size)
 
     @cached_property
     def _stages(self) -> dict[int, tuple[str, int]]:
