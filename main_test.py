@@ -35,7 +35,7 @@ logger = logging.getLogger("train")
 def score_sets(opt: dict[str, Any], output: str | None) -> Iterator[tuple[str, Result, str]]:
     """For each test set its name, G's result and the protocol."""
     from kairkit.bridge import complete_meta, load_Model, testing_sets
-    from kairkit.media.imageio import write_image
+    from kairkit.media.imageio import suffix_for, write_bands
     from kairkit.run.evaluation import evaluate
 
     loaders = testing_sets(opt)
@@ -44,19 +44,21 @@ def score_sets(opt: dict[str, Any], output: str | None) -> Iterator[tuple[str, R
     complete_meta(opt, next(iter(loaders.values())).dataset)
     model = load_Model(opt)
 
-    def keep(test_set: str, sample: str, visuals: Mapping[str, Any]) -> None:
-        if "E" in visuals:
-            write_image(Path(str(output), test_set, file_name(Path(sample).stem, "_E.png")), visuals["E"])
+    def save(test_set: str, sample: str, pixels: Any) -> None:
+        name = file_name(Path(sample).stem, f"_E{suffix_for(pixels.dtype, pixels.shape[2])}")
+        write_bands(Path(str(output), test_set, name), pixels)
 
     for name, loader in loaders.items():
-        rounds, sink = loader.rounds(model.test_batch_size), partial(keep, name)
-        pictures = None if output else 0
-        result = evaluate(model, rounds, pictures=pictures, sink=sink, finite_only=True, with_average=False)["G"]
+        rounds, pictures = loader.rounds(model.test_batch_size), None if output else 0
+        results = evaluate(
+            model, rounds, pictures=pictures, save=partial(save, name), finite_only=True, with_average=False
+        )
+        result = results["G"]
         if notice := result.notice_of_perfect_samples():
             logger.warning(f"datasets.{name}: {notice}")
         for title, picture in result.pictures.items() if output else ():
-            keep(name, title, {"E": picture})
-        yield name, result, model.describe_protocol()
+            save(name, title, picture)
+        yield name, result, result.protocol_of(model)
 
 
 def score(opt: dict[str, Any], output: str | None, json_path: str | None) -> int:
@@ -127,6 +129,8 @@ def start(args: argparse.Namespace) -> int:
         layers.add_file(user_path(args.opt))
     if args.input and args.json:
         raise InputError("--json holds scores, and files given by --input have no targets to be scored against.")
+    if args.input is None and (args.skip_existing or args.strip_metadata):
+        raise InputError("--skip_existing and --strip_metadata go with --input.")
     flags = [f"test.tile={args.tile}"] * (args.tile is not None) + ["test.x8=true"] * args.x8
     opt = checked_options(layers, args.opt, args.model_path, [*args.set, *flags], scoring=args.input is None)
     with with_project(opt):
@@ -134,7 +138,7 @@ def start(args: argparse.Namespace) -> int:
             return score(opt, args.output, args.json)
         task = load_for_input(opt)
         with task.stepper.backend.scoring():
-            failed = task.predict(Request(args.input, args.output, args.query))
+            failed = task.predict(Request(args.input, args.output, args.query, args.skip_existing, args.strip_metadata))
     if failed:
         raise InputError(f"{failed} of the files in {args.input} failed, as told above. Any others are done.")
     return 0
@@ -146,6 +150,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--json", metavar="FILE", help="also write the scores here")
     parser.add_argument("--input", metavar="FILE_OR_DIR", help="run on these files, as they are, instead of scoring")
     parser.add_argument("--output", metavar="DIR", help="the folder for the results")
+    parser.add_argument("--skip_existing", action="store_true", help="with --input: leave results that are there")
+    parser.add_argument("--strip_metadata", action="store_true", help="with --input: copy no EXIF, resolution or place")
     parser.add_argument("--query", metavar="TEXT", help="the phrase to look for, for grounding")
     parser.add_argument("--tile", type=int, metavar="N", help="work in tiles of N pixels; 0: never")
     parser.add_argument("--x8", action="store_true", help="average over the eight flips and quarter turns")

@@ -15,8 +15,8 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from kairkit.core.folders import list_images
 from kairkit.media.imageio import read_image, write_image
+from kairkit.media.listing import list_images
 from utils.utils_image import imresize_np
 
 SCIKIT_IMAGE = ("astronaut", "brick", "chelsea", "coffee", "coins", "grass", "gravel", "ihc", "motorcycle_left")

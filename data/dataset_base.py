@@ -13,10 +13,13 @@ import PIL
 import pydantic
 from torch.utils.data import Dataset
 
+from kairkit.config.run_options import DataRangeOption
 from kairkit.config.schema import Options
 from kairkit.core.cache import cached_array, file_key
 from kairkit.core.errors import InputError
-from kairkit.media.imageio import image_size, read_image
+from kairkit.media.depth import SAMPLE_KEY, DataRange, Depth, Unsuited
+from kairkit.media.imageio import file_of, image_size, read_image, stored_type
+from kairkit.media.listing import is_first_edition, list_images, pages_of_files
 
 Sample = dict[str, Any]
 Size = tuple[int, int]
@@ -24,8 +27,10 @@ Size = tuple[int, int]
 
 _SURVEYED_ITEMS = 1000
 _NOTICES = 10
+_DIM = 4096
 _WORTH_CACHING_BYTES = 16_384  # a smaller image is decoded about as fast as its entry is mapped
-_DECODER = f"image 1, Pillow {PIL.__version__}"  # raise the number when `read_image` comes to give other pixels
+# Raise the number when `read_image` comes to give other pixels.
+_DECODER = f"image 2, Pillow {PIL.__version__}"
 
 logger = logging.getLogger("train")
 
@@ -44,13 +49,13 @@ class UnreadableFile(InputError):
     """A file that cannot be decoded: the one fault that `skip_unreadable` passes over."""
 
 
-def decode_image(path: str, n_channels: int | None = 3) -> np.ndarray:
+def decode_image(path: str, n_channels: int | None = 3, data_range: DataRange = None) -> np.ndarray:
     """`read_image` through the cache. The array is read-only."""
     try:
-        key = f"{_DECODER}|{n_channels}|{file_key(path)}"
+        key = f"{_DECODER}|{n_channels}|{data_range}|{getattr(path, 'number', 0)}|{file_key(file_of(path))}"
     except OSError as error:
         raise UnreadableFile(f"Cannot read {path}: {error.strerror}.") from None
-    return cached_array(key, lambda: reading(read_image, path, n_channels), min_bytes=_WORTH_CACHING_BYTES)
+    return cached_array(key, lambda: reading(read_image, path, n_channels, data_range), min_bytes=_WORTH_CACHING_BYTES)
 
 
 class FileOptions(Options):
@@ -58,6 +63,8 @@ class FileOptions(Options):
 
     phase: str = "test"
     """`train` gives random training samples, and anything else test samples. Taken from the block's name."""
+    data_range: DataRangeOption = None
+    """White, or [black, white], in files of more than 8 bits. Taken from the top level."""
     skip_unreadable: bool = False
     """Name a file that cannot be decoded and go on without it, instead of stopping."""
 
@@ -80,6 +87,7 @@ class FileDataset(Dataset[Sample], ABC):
     """Whether a training sample is a random part of its item, so that `dataloader_reuse` may take many."""
     indices_per_image = 1
     """So many indices in a row are cut from the same item."""
+    _depth_is_unseen = True
     _kept: Mapping[int, list[np.ndarray] | None] = {}
 
     def __init__(self, opt: Mapping[str, Any]) -> None:
@@ -87,6 +95,9 @@ class FileDataset(Dataset[Sample], ABC):
         self.options: Any = self.Options.read(opt, where=f"datasets.{opt.get('phase') or 'test'}")
         self.training: bool = self.options.training
         self._noticed: set[str] = set()
+        declared = (kind.model_fields["data_range"].description for kind in (self.Options, FileOptions))
+        self._data_range = self.options.data_range if len(set(declared)) == 1 else None  # else it is a subclass's own
+        self._scores_at_8_bits = is_first_edition()
 
     @property
     @abstractmethod
@@ -104,13 +115,37 @@ class FileDataset(Dataset[Sample], ABC):
         """Raise InputError if an item of these sizes cannot be used. Return a notice if it needs one."""
         return None
 
+    @property
+    def read_channels(self) -> int | None:
+        return self.n_channels
+
     def decode(self, path: str) -> np.ndarray:
         """A file's contents, height and width first. Raises UnreadableFile."""
-        return decode_image(path, self.n_channels)
+        return decode_image(path, self.read_channels, self._data_range)
 
     def measure(self, path: str) -> Size:
         """A file's size, from its header."""
-        return reading(image_size, path)
+        return reading(image_size, path, self.read_channels)
+
+    def pages_of(self, paths: Sequence[str]) -> list[Sequence[str]]:
+        """For each file its pages. A `decode` from outside kairkit may open what it gets, so it gets whole files."""
+        if not type(self).decode.__module__.startswith(f"{__package__}."):
+            return [(path,) for path in paths]
+        return pages_of_files(paths, self.read_channels)
+
+    def list_pages(self, roots: str | Sequence[str]) -> list[str]:
+        """The images under `roots`, each page of a stack as one."""
+        return [page for pages in self.pages_of(list_images(roots)) for page in pages]
+
+    def depth_of(self, path: str, image: np.ndarray) -> Sample:
+        """What a test sample needs in order to be scored and saved at the depth of this file, decoded as `image`."""
+        if self.training or self._scores_at_8_bits or image.dtype == np.uint8:
+            return {}
+        dtype = image.dtype
+        if dtype.kind == "f":
+            with suppress(InputError):  # a format of the subclass's own
+                dtype = stored_type(path, self.read_channels)
+        return {} if dtype == np.uint8 else {SAMPLE_KEY: Depth.of(dtype, self._data_range).text}
 
     def __len__(self) -> int:
         return self.n_items
@@ -136,6 +171,13 @@ class FileDataset(Dataset[Sample], ABC):
             item, images = self._stand_in()
         if notice := self.inspect(item, [image.shape[:2] for image in images]):
             self._notice(notice)
+        if self._depth_is_unseen and images and images[0].dtype == np.uint16:
+            self._depth_is_unseen = False
+            if (greatest := int(images[0].max())) < _DIM:
+                self._notice(
+                    f"{self.files(item)[0]} has 16 bits and no value above {greatest:,}. If all your data is so dark, "
+                    "set data_range to its white, such as 4095 for 12 bits."
+                )
         return item, images
 
     def usable_items(self) -> Sequence[int]:
@@ -173,6 +215,8 @@ class FileDataset(Dataset[Sample], ABC):
                         notify(_skipping(error))
                     else:
                         faults.append(_stopping(error))
+                except Unsuited as error:
+                    faults.append(str(error))
             try:
                 if len(sizes) == len(paths) and (notice := self.inspect(item, sizes)):
                     notify(notice)
@@ -223,6 +267,8 @@ class FileDataset(Dataset[Sample], ABC):
 def reading(read: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return read(*arguments)
+    except Unsuited:  # the options are at fault, and skipping would leave out a part of the data
+        raise
     except InputError as error:
         raise UnreadableFile(str(error)) from None
 

@@ -11,9 +11,9 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from kairkit.core.errors import InputError, some
-from kairkit.core.folders import list_images
 from kairkit.core.seed import derive_seed
 from kairkit.media.bursts import list_bursts, require_one_size
+from kairkit.media.listing import list_images
 from kairkit.media.patches import WHOLE, View, sample_rng
 
 from .dataset_base import FileDataset, FileOptions, Roots, Sample, Size
@@ -74,7 +74,7 @@ class DatasetBurst(FileDataset):
     def __init__(self, opt: Mapping[str, Any]) -> None:
         super().__init__(opt)
         self.real = self.options.noise_type == "real"
-        self.scenes = self._real_scenes() if self.real else [[path] for path in list_images(self.options.dataroot)]
+        self.scenes = self._real_scenes() if self.real else [[path] for path in self.list_pages(self.options.dataroot)]
         self.scenes = [self.scenes[item] for item in self.usable_items()]
         self.meta = {"frames": self.options.N}
 
@@ -103,13 +103,15 @@ class DatasetBurst(FileDataset):
             return view.tensor(view.cut(image, options.H_size))
 
         if self.real:
-            sample = {"H": patch(images.pop())} if options.dataroot_H else {}
+            sample = self.depth_of(self.files(item)[-1], images[-1])
+            sample |= {"H": patch(images.pop())} if options.dataroot_H else {}
             frames = random.sample(images, options.N) if self.training else images[: options.N]
             return {"L": torch.stack([patch(frame) for frame in frames]), **sample, "path": str(Path(first).parent)}
         H = patch(images[0])
         rng = sample_rng() if self.training else np.random.default_rng(derive_seed("burst", item))
         L = _NOISES[options.noise_type](np.broadcast_to(H.numpy(), (options.N, *H.shape)), options, rng)
-        return {"L": torch.from_numpy(np.ascontiguousarray(L, np.float32)), "H": H, "path": first}
+        sample = {"L": torch.from_numpy(np.ascontiguousarray(L, np.float32)), "H": H, "path": str(first)}
+        return sample | self.depth_of(first, images[0])
 
     def _real_scenes(self) -> list[list[str]]:
         options, scenes = self.options, list_bursts(self.options.dataroot)

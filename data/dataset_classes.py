@@ -12,7 +12,8 @@ from torch import Tensor
 
 from kairkit.core.errors import InputError, did_you_mean, some
 from kairkit.core.files import patiently
-from kairkit.core.folders import is_litter, list_images
+from kairkit.core.folders import is_litter
+from kairkit.media.listing import list_images
 from kairkit.media.preparation import (
     PreparationOptions,
     centre_square,
@@ -116,7 +117,9 @@ class DatasetClasses(FileDataset):
         trained_on = (opt.get("meta") or {}).get("classes")
         if trained_on and self.options.classes not in (None, trained_on):
             raise InputError(f"classes: differ from those of the training, {some(trained_on)}. Leave this key out.")
-        paths, labels, classes = list_classes(self.options.dataroot, trained_on or self.options.classes)
+        paths, labels, classes = list_classes(
+            self.options.dataroot, trained_on or self.options.classes, lister=self.list_pages
+        )
         if self.training and len(classes) < 2:
             raise InputError(f'dataroot: holds just one class, "{classes[0]}". Name the folder above the classes.')
         self.items = list(zip(paths, labels or ()))
@@ -143,7 +146,7 @@ class DatasetClasses(FileDataset):
     def make_sample(self, item: int, images: list[np.ndarray]) -> Sample:
         path, label = self.items[item]
         L = self._augment(to_pixels(images[0])) if self.training else prepare(images[0], self.meta["preparation"])
-        return {"L": L, "label": label, "L_path": path}
+        return {"L": L, "label": label, "L_path": str(path)}
 
     def _augment(self, pixels: Tensor) -> Tensor:
         if self.options.crop != "resized":

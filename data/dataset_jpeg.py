@@ -12,9 +12,10 @@ from pydantic import PositiveInt
 from kairkit.degradations.operations import jpeg_round_trip
 from kairkit.media.arrays import single2uint, to_float
 from kairkit.media.color import rgb2ycbcr
+from kairkit.media.imageio import require_bands
 from kairkit.media.patches import WHOLE, View, Window, pad_to
 
-from .dataset_base import Sample, decode_image
+from .dataset_base import Sample
 from .dataset_restoration import RestorationDataset, SyntheticOptions
 
 _BLOCK = 8
@@ -44,9 +45,17 @@ class DatasetJPEG(RestorationDataset):
         self.quality_factor_test: int = self.options.quality_factor_test
         self.is_color: bool = self.options.is_color
 
+    @property
+    def read_channels(self) -> int | None:
+        return 3 if self.training or self.options.is_color else None  # a grey test file is scored as it is
+
     def decode(self, path: str) -> np.ndarray:
-        # A grey test file is scored as it is, and a colour one by its Y.
-        return decode_image(path, 3 if self.training or self.options.is_color else None)
+        image = super().decode(path)
+        require_bands(path, image.shape[2], 3)
+        return image
+
+    def depth_of(self, path: str, image: np.ndarray) -> Sample:
+        return {}  # JPEG has 8 bits, and so has the target
 
     def degrade(self, view: View, H: np.ndarray, L: np.ndarray | None) -> Sample:
         # A block more than the patch is compressed, so that the patch can lie off the grid.

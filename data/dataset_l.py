@@ -1,11 +1,11 @@
 """Inputs without targets."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
+from pydantic import PositiveInt
 
-from kairkit.core.folders import list_images
 from kairkit.media.patches import WHOLE
 
 from .dataset_base import FileDataset, FileOptions, Roots, Sample
@@ -16,8 +16,8 @@ class LOptions(FileOptions):
 
     dataroot_L: Roots
     """The folder of inputs, or a list of folders. Subfolders are searched."""
-    n_channels: Literal[1, 3] = 3
-    """Images are read as grey (1) or RGB (3). Taken from the top level."""
+    n_channels: PositiveInt = 3
+    """Images are read as grey (1), as RGB (3), or with so many bands. Taken from the top level."""
 
 
 class DatasetL(FileDataset):
@@ -28,7 +28,7 @@ class DatasetL(FileDataset):
     def __init__(self, opt: Mapping[str, Any]) -> None:
         super().__init__(opt)
         self.n_channels = self.options.n_channels
-        self.paths_L = list_images(self.options.dataroot_L)
+        self.paths_L = self.list_pages(self.options.dataroot_L)
         self.paths_L = [self.paths_L[item] for item in self.usable_items()]
 
     @property
@@ -39,4 +39,5 @@ class DatasetL(FileDataset):
         return [self.paths_L[item]]
 
     def make_sample(self, item: int, images: list[np.ndarray]) -> Sample:
-        return {"L": WHOLE.tensor(images[0]), "L_path": self.paths_L[item]}
+        path = self.paths_L[item]
+        return {"L": WHOLE.tensor(images[0]), "L_path": str(path), **self.depth_of(path, images[0])}

@@ -2,25 +2,24 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 import pydantic
 from pydantic import PositiveInt
 
 from kairkit.core.errors import InputError
-from kairkit.core.folders import list_images
 from kairkit.media.patches import WHOLE, View, pad_to
 
 from .dataset_base import FileDataset, FileOptions, Roots, Sample, Size
-from .pairing import PairBy, common_size, list_pairs
+from .pairing import PairBy, common_size, list_pairs, pair_pages
 
 
 class RestorationOptions(FileOptions):
     dataroot_H: Roots
     """The folder of clean images, or a list of folders. Subfolders are searched."""
-    n_channels: Literal[1, 3] = 3
-    """Images are read as grey (1) or RGB (3). Taken from the top level."""
+    n_channels: PositiveInt = 3
+    """Images are read as grey (1), as RGB (3), or with so many bands. Taken from the top level."""
     H_size: PositiveInt = 64
     """The side of a training patch, in pixels of the clean image."""
 
@@ -80,9 +79,10 @@ class RestorationDataset(FileDataset):
         self.paths_L: list[str] | None = None
         if self.options.dataroot_L:
             pair_by: PairBy = getattr(self.options, "pair_by", "name")
-            self.paths_H, self.paths_L = list_pairs(self.options.dataroot_H, self.options.dataroot_L, pair_by)
+            files_H, files_L = list_pairs(self.options.dataroot_H, self.options.dataroot_L, pair_by)
+            self.paths_H, self.paths_L = pair_pages(self.pages_of(files_H), self.pages_of(files_L))
         else:
-            self.paths_H = list_images(self.options.dataroot_H)
+            self.paths_H = self.list_pages(self.options.dataroot_H)
         usable = self.usable_items()
         self.paths_H = [self.paths_H[item] for item in usable]
         self.paths_L = self.paths_L and [self.paths_L[item] for item in usable]
@@ -113,8 +113,12 @@ class RestorationDataset(FileDataset):
             raise InputError(f"{path} is {width}x{height}, too small to reduce by {self.sf}. Remove it.")
         if side < self.min_side:
             return f"{path} is {width}x{height}, smaller than the patch of {self.min_side}, and is padded by mirroring."
-        if self.paths_L and max(abs(high - low * self.sf) for high, low in zip(*sizes)) >= self.sf:
-            return f"{path} and {self.paths_L[item]} differ by a few pixels, which are cut off at the bottom and right."
+        if self.paths_L and any(high != low * self.sf for high, low in zip(*sizes)):
+            rows, columns = self._shared_size(item, sizes)
+            return (
+                f"{path} is {width}x{height} and its input {self.paths_L[item]} is {sizes[1][1]}x{sizes[1][0]}. "
+                f"They are cropped at the bottom and right, the input to {columns}x{rows}."
+            )
         return None
 
     def make_sample(self, item: int, images: list[np.ndarray], view: View | None = None) -> Sample:
@@ -122,7 +126,8 @@ class RestorationDataset(FileDataset):
         H = pad_to(images[0][: height * self.sf, : width * self.sf], self.min_side)
         L = pad_to(images[1][:height, :width], self.min_side // self.sf) if self.paths_L else None
         paths = self.files(item)
-        return {**self.degrade(view or self.view_of(item), H, L), "L_path": paths[-1], "H_path": paths[0]}
+        sample = self.degrade(view or self.view_of(item), H, L)
+        return {**sample, "L_path": str(paths[-1]), "H_path": str(paths[0]), **self.depth_of(paths[0], images[0])}
 
     def _shared_size(self, item: int, sizes: list[Size]) -> Size:
         """L's size, once both images are cut to whole pixels of it."""

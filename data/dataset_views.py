@@ -10,7 +10,7 @@ import pydantic
 import torch
 from pydantic import NonNegativeFloat
 
-from kairkit.media.arrays import to_float
+from kairkit.media.arrays import to_float, white_of
 from kairkit.media.preparation import PreparationOptions, preparation_of, prepare
 
 from . import distortions
@@ -58,7 +58,7 @@ class DatasetViews(FileDataset):
     def __init__(self, opt: Mapping[str, Any]) -> None:
         super().__init__(opt)
         self._tiny: dict[str, np.ndarray] = {}
-        self.paths, labels, classes = list_classes(self.options.dataroot, flat=True)
+        self.paths, labels, classes = list_classes(self.options.dataroot, flat=True, lister=self.list_pages)
         self.labels = dict(zip(self.paths, labels)) if labels and len(classes) > 1 else {}  # one class always wins
         self.paths = [self.paths[item] for item in self.usable_items()]
         self.meta: dict[str, Any] = {"images": len(self.paths), "preparation": preparation_of(opt)}
@@ -81,9 +81,9 @@ class DatasetViews(FileDataset):
         path = self.paths[item]
         if not self.training:
             label = {"label": self.labels[path]} if self.labels else {}
-            return {"L": prepare(images[0], self.meta["preparation"]), **label, "L_path": path}
+            return {"L": prepare(images[0], self.meta["preparation"]), **label, "L_path": str(path)}
         views = np.array([cv2.split(self.view(images[0])) for _ in range(self.options.views)])
-        return {"L": torch.from_numpy(to_float(views)), "L_path": path}
+        return {"L": torch.from_numpy(to_float(views)), "L_path": str(path)}
 
     def view(self, image: np.ndarray) -> np.ndarray:
         """One random view in 8 bits, where OpenCV is fastest."""
@@ -91,7 +91,7 @@ class DatasetViews(FileDataset):
         window = distortions.random_window(image.shape[0], image.shape[1], options.crop_area)
         view = distortions.resize(window.cut(image), options.image_size, cubic=options.interpolation == "bicubic")
         if view.dtype != np.uint8:
-            view = cv2.convertScaleAbs(view, alpha=255 / np.iinfo(view.dtype).max)
+            view = cv2.convertScaleAbs(view.clip(0), alpha=255 / white_of(view.dtype))
         if options.flip and random.random() < 0.5:
             view = cv2.flip(view, 1)
         if random.random() < options.jitter_prob:

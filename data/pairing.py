@@ -6,10 +6,12 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from kairkit.core.errors import InputError, some
-from kairkit.core.folders import list_images
+from kairkit.media.imageio import file_of, image_size
+from kairkit.media.listing import list_images
 
 PairBy = Literal["name", "position"]
 
@@ -47,6 +49,19 @@ def list_pairs(
             'Pairing by position needs as many in each; "pair_by": "name" lists those without a partner.'
         )
     return [file.path for file in targets], [file.path for file in inputs]
+
+
+def pair_pages(targets: Sequence[Sequence[str]], inputs: Sequence[Sequence[str]]) -> tuple[list[str], list[str]]:
+    """From the pages of each pair of files, the pairs of pages."""
+    for target, source in zip(targets, inputs):
+        if len(target) != len(source):
+            for pages in (target, source):
+                image_size(pages[0])  # a file that does not open has one page, and a better message
+            raise InputError(
+                f"{file_of(target[0])} has {len(target):,} pages and its input {file_of(source[0])} has "
+                f"{len(source):,}. Stacks are paired page by page, so they need as many."
+            )
+    return [*chain(*targets)], [*chain(*inputs)]
 
 
 def common_size(

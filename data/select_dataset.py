@@ -9,6 +9,7 @@ from kairkit.core.errors import InputError, raised_by
 
 _NAMES = {
     "kairkit.data.dataset_l:DatasetL": ("l", "low-quality", "input-only"),
+    "kairkit.data.dataset_noisy:DatasetNoisy": ("noisy",),
     "kairkit.data.dataset_dncnn:DatasetDnCNN": ("dncnn", "denoising"),
     "kairkit.data.dataset_dnpatch:DatasetDnPatch": ("dnpatch",),
     "kairkit.data.dataset_ffdnet:DatasetFFDNet": ("ffdnet", "denoising-noiselevel"),

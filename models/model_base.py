@@ -28,7 +28,6 @@ from kairkit.engine.stepper import Stepper
 from kairkit.engine.tally import ReadOnUse
 from kairkit.engine.transfers import batch_as_dict
 from kairkit.engine.wrapper import Wrapper, bare
-from kairkit.inference.pictures import in_memory
 from kairkit.inference.request import Request
 from kairkit.metrics import protocol
 from kairkit.nn import summary
@@ -260,7 +259,7 @@ class ModelBase(ABC):
 
     def in_memory_predictor(self) -> Callable[..., Any]:
         """What `predict` does for one file, as a function of an image that a program holds. For `kairkit.load`."""
-        return in_memory(*photos.restorer(self))
+        return photos.restorer_in_memory(self)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

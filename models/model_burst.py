@@ -159,7 +159,8 @@ class ModelBurst(ModelBase):
     def predict(self, request: Request) -> int:
         if request.output is None:
             raise InputError("--input needs --output, the folder for the results.")
-        return restore_bursts(self.denoise, request.input, request.output)
+        flags = {"skip_existing": request.skip_existing, "strip_metadata": request.strip_metadata}
+        return restore_bursts(self.denoise, request.input, request.output, self.opt.get("data_range"), **flags)
 
     def in_memory_predictor(self) -> Callable[..., Any]:
-        return held.batched(lambda burst: restore_held_burst(self.denoise, burst), axes=5)
+        return held.batched(lambda burst: restore_held_burst(self.denoise, burst, self.opt.get("data_range")), axes=5)

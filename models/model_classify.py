@@ -51,13 +51,13 @@ class ModelClassify(ModelLabelling):
     def predict(self, request: Request) -> int:
         logits_of = self._for_images()
         with self.evaluating():
-            return label_images(logits_of, request, self.classes, self.preparation)
+            return label_images(logits_of, request, self.classes, self.preparation, self.opt.get("data_range"))
 
     def in_memory_predictor(self) -> Callable[..., Any]:
         logits_of = self._for_images()
 
         def label(image: Any) -> Label:
-            L = prepare(held.to_picture(image).rgb, self.preparation)
+            L = prepare(held.to_rgb(image, self.opt.get("data_range")), self.preparation)
             return label_of(logits_of(L[None])[0], self.classes)
 
         return held.batched(label)

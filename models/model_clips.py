@@ -134,7 +134,7 @@ class ModelClips(ModelLabelling):
                 features = features_of(os.path.expanduser(clip), step)
             else:
                 frames = held.frames_of(clip)[::step]
-                features = features_of.of_frames(to_uint8(held.to_picture(frame).rgb) for frame in frames)
+                features = features_of.of_frames(to_uint8(held.to_rgb(frame)) for frame in frames)
             return label_of(self.classify([self._chosen(features)])[0], self.classes)
 
         return held.batched(label, axes=5)

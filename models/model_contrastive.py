@@ -77,13 +77,13 @@ class ModelContrastive(ModelBase):
         )
 
     def predict(self, request: Request) -> int:
-        return write_features(self.encode, request, self._preparation())
+        return write_features(self.encode, request, self._preparation(), self.opt.get("data_range"))
 
     def in_memory_predictor(self) -> Callable[..., Any]:
         preparation = self._preparation()
 
         def features(image: Any) -> Any:
-            vector = self.encode(prepare(held.to_picture(image).rgb, preparation)[None])[0]
+            vector = self.encode(prepare(held.to_rgb(image, self.opt.get("data_range")), preparation)[None])[0]
             require_finite(vector)
             return vector.to(image.device) if isinstance(image, Tensor) else vector.cpu().numpy()
 

@@ -144,7 +144,7 @@ class ModelGrounding(ModelBase):
             Path(request.input), Path(request.output or self.opt["path"]["images"])
         ).items():
             with noting_failure(path, failed):
-                image = read_image(path)
+                image = read_image(path, 3, self.opt.get("data_range"))
                 *box, score = self._find(image, query)
                 write_result(target, Picture(draw_boxes(image, image.shape[:2], query, {"predicted": box})))
                 print(f"{path}: x1, y1, x2, y2 = {box}, score {score:.3f}, drawn in {target}")
@@ -152,7 +152,7 @@ class ModelGrounding(ModelBase):
 
     def in_memory_predictor(self) -> Callable[..., Any]:
         def find(image: Any, query: str | None = None) -> Box:
-            return self._find(held.to_picture(image).rgb, self._checked_query(query))
+            return self._find(held.to_rgb(image, self.opt.get("data_range")), self._checked_query(query))
 
         return held.batched(find)
 

@@ -13,7 +13,7 @@ from kairkit.core.errors import InputError
 from kairkit.engine.gate import gated
 from kairkit.engine.transfers import batch_as_dict
 from kairkit.inference.agreement import has_own_hook
-from kairkit.inference.pictures import Restore, in_memory
+from kairkit.inference.pictures import Restore
 from kairkit.inference.request import Request
 from kairkit.inference.tiling import run_network
 from kairkit.metrics.protocol import TestOptions, require_same_shape
@@ -134,7 +134,7 @@ class ModelPlain(ModelBase):
         return photos.restore_photos(self, request, self._for_photos())
 
     def in_memory_predictor(self) -> Callable[..., Any]:
-        return in_memory(*photos.restorer(self, self._for_photos()))
+        return photos.restorer_in_memory(self, self._for_photos())
 
     def _for_photos(self) -> Restore:
         to_batch = self.photo_batches()

@@ -23,7 +23,7 @@ from kairkit.core.errors import InputError, RunError, raise_if_out_of_memory, so
 from kairkit.core.project import KEY, SAMPLE_KEY, changed_code, imported_code, place_of
 from kairkit.core.project_import import selector
 from kairkit.engine.wrapper import bare
-from kairkit.inference.pictures import Restore, in_memory
+from kairkit.inference.pictures import Restore
 from kairkit.inference.request import Request
 from kairkit.inference.tiling import run_network
 from kairkit.metrics import protocol
@@ -228,7 +228,7 @@ class ProjectTask(ProjectBase):
         return photos.restore_photos(self, args[0], self._for_photos())
 
     def in_memory_predictor(self) -> Callable[..., Any]:
-        return in_memory(*photos.restorer(self, self._for_photos()))
+        return photos.restorer_in_memory(self, self._for_photos())
 
     def _for_photos(self) -> Restore:
         return through_its_test(self, place_of(super().feed_data))

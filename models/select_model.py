@@ -26,6 +26,7 @@ MODELS = Registry(
         "plain2": "kairkit.models.model_plain2:ModelPlain2",
         "plain4": "kairkit.models.model_plain4:ModelPlain4",
         "gan": "kairkit.models.model_gan:ModelGAN",
+        "neighbors": "kairkit.models.model_neighbors:ModelNeighbors",
         "classify": "kairkit.models.model_classify:ModelClassify",
         "moco": "kairkit.models.model_moco:ModelMoCo",
         "simclr": "kairkit.models.model_simclr:ModelSimCLR",

@@ -8,12 +8,14 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 import pydantic
+from pydantic import PositiveFloat
 from torch import nn
 
 from kairkit.config.registry import Declaration, Registry
 from kairkit.config.schema import Block, Options, signature_options
 from kairkit.core.errors import InputError, UnknownName, is_out_of_memory
 from kairkit.nn.initialization import InitOptions, init_weights, initialize
+from kairkit.nn.scaling import take_input_range
 
 from .backbones import names_backbone, without_download
 from .loss_perceptual import VGGFeatureExtractor
@@ -38,6 +40,12 @@ _FRAMEWORK_KEYS = {"net_type", "scale", *InitOptions.model_fields}
 
 class GeneratorInitOptions(InitOptions):
     unused_keys = frozenset({"scale", "gc", "ng", "reduction", "act_mode", "upsample_mode", "downsample_mode", "bias"})
+
+
+class RangeOptions(Options):
+    input_range: PositiveFloat = 1
+    """White as the weights know it: 255 for those trained on 0 to 255. The network's first input is multiplied by it,
+    and its output divided."""
 
 
 class DiscriminatorInitOptions(InitOptions):
@@ -66,6 +74,13 @@ def _declarations(init_options: type[InitOptions], factory: Any) -> Iterator[Dec
 network_declarations = functools.partial(_declarations, GeneratorInitOptions)
 """What a task's own `Registry` of generators declares: the constructor's arguments and the initialisation."""
 
+
+def _restorer_declarations(factory: Any) -> Iterator[Declaration]:
+    yield from network_declarations(factory)
+    if "input_range" not in _network_options(factory).model_fields:
+        yield Block((), RangeOptions)
+
+
 NETWORKS = Registry(
     "network",
     {
@@ -87,7 +102,7 @@ NETWORKS = Registry(
         "swinir": "kairkit.models.network_swinir:SwinIR",
         "spandrel": "kairkit.models.network_spandrel:SpandrelNetwork",
     },
-    network_declarations,
+    _restorer_declarations,
 )
 CLASSIFIERS = Registry(
     "classifier", {"classifier": "kairkit.models.network_classifier:Classifier"}, network_declarations
@@ -172,6 +187,10 @@ def build_network(block: Mapping[str, Any], registry: Registry = NETWORKS, *, do
 
     spec = {"net_type": _portable_name(name, registry), **getattr(network, "resolved_options", values)}
     spec |= {key: backbone | {"name": _without_folder(backbone["name"])} for key, backbone in offline.items()}
+    is_its_own = "input_range" in _network_options(factory).model_fields or hasattr(network, "input_range")
+    if registry is NETWORKS and not is_its_own and (white := RangeOptions.read(block, where=section).input_range) != 1:
+        take_input_range(network, white)
+        spec["input_range"] = white
     vars(network)["spec"] = plain_json(spec)
     return network
 

@@ -15,7 +15,7 @@ import torch
 
 from kairkit.core.errors import InputError, import_extra
 from kairkit.core.files import StrPath
-from kairkit.core.folders import IMAGE_SUFFIXES, list_images, suffix_of
+from kairkit.core.folders import IMAGE_SUFFIXES, suffix_of
 from kairkit.core.lending import lent_names
 from kairkit.media.arrays import INVERSE_MODE as INVERSE_MODE
 from kairkit.media.arrays import augment_img as augment_img
@@ -31,6 +31,7 @@ from kairkit.media.color import bgr2ycbcr as bgr2ycbcr
 from kairkit.media.color import rgb2ycbcr as rgb2ycbcr
 from kairkit.media.color import ycbcr2rgb as ycbcr2rgb
 from kairkit.media.imageio import read_image, write_image
+from kairkit.media.listing import list_images
 from kairkit.media.resize import imresize as imresize
 from kairkit.media.resize import imresize_np as imresize_np
 from kairkit.metrics.pictures import calculate_psnr as calculate_psnr

@@ -108,7 +108,7 @@ def _set_absent(section: dict[str, Any], defaults: Mapping[str, Any]) -> None:
 
 
 def _broadcast(opt: dict[str, Any], checker: Checker) -> None:
-    """Copy the top-level `scale` and `n_channels` into the sections that read them."""
+    """Copy the top-level `scale`, `n_channels` and any `data_range` into the sections that read them."""
 
     def copy_into(section: dict[str, Any], path: tuple[str, ...], key: str) -> None:
         origin = checker.layers.origins.pop((*path, key), None)
@@ -122,15 +122,21 @@ def _broadcast(opt: dict[str, Any], checker: Checker) -> None:
     for name, dataset in opt["datasets"].items():
         for key in ("scale", "n_channels"):
             copy_into(dataset, ("datasets", name), key)
+        if opt.get("data_range") is not None:
+            copy_into(dataset, ("datasets", name), "data_range")
         dataset.update({key: _expand_home(value) for key, value in dataset.items() if key.startswith("dataroot")})
 
 
 def name_phases(opt: dict[str, Any], checker: Checker) -> None:
-    """Give each dataset its `phase`, and drop those that are null."""
+    """Give each dataset its `phase`, and drop those that are null, or `optional` and without a folder."""
     for name, dataset in list(opt["datasets"].items()):
         if not isinstance(dataset, dict):
             if dataset is not None:
                 checker.fault(("datasets", name), "should be a section, in { }")
+            del opt["datasets"][name]
+            continue
+        roots = [value for key, value in dataset.items() if key.startswith("dataroot")]
+        if dataset.get("optional") is True and name != "train" and not any(roots):
             del opt["datasets"][name]
             continue
         dataset["phase"] = name.split("_")[0]

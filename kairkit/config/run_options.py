@@ -1,6 +1,7 @@
 """The options of a run as a whole, whatever its task."""
 
-from typing import Any, Literal
+import math
+from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
@@ -32,6 +33,17 @@ KAIR_NETD_DEFAULTS: dict[str, Any] = {
 }
 
 
+def _rising(given: Any) -> Any:
+    ends = [0, given] if isinstance(given, int | float) else given
+    is_pair = isinstance(ends, list | tuple) and len(ends) == 2 and all(type(end) in (int, float) for end in ends)
+    if given is not None and not (is_pair and -math.inf < ends[0] < ends[1] < math.inf):
+        raise ValueError(f"should be white, such as 4095, or [black, white] with black the lower (found {given!r})")
+    return given
+
+
+DataRangeOption = Annotated[float | list[float] | None, pydantic.BeforeValidator(_rising)]
+
+
 class RunOptions(Options):
     model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
     unused_keys = frozenset({"sigma", "sigma_test", "opt_path", "is_train", "num_gpu", "rank", "world_size"})
@@ -41,7 +53,11 @@ class RunOptions(Options):
     scale: PositiveInt = 1
     """Enlargement factor. Copied into `netG` and every dataset."""
     n_channels: PositiveInt | None = None
-    """Image channels, 1 or 3. Copied into every dataset. By default 3, or 1 if `is_color` is false."""
+    """Bands of an image: 1 is grey and 3 is RGB. Copied into every dataset. By default 3, or 1 if `is_color` is
+    false."""
+    data_range: DataRangeOption = None
+    """The value of white, or [black, white], in files of more than 8 bits: 4095 for 12 bits in 16, or the span of
+    floats. Weights keep it. By default 65535 for 16 bits and 1 for floats."""
     is_color: bool | None = None
     """Stands in for `n_channels`."""
     gpu_ids: list[NonNegativeInt] = [0]

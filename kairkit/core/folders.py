@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from kairkit.core.errors import InputError, nearest, some, suggesting
@@ -12,20 +12,10 @@ from kairkit.core.files import StrPath, patiently
 logger = logging.getLogger("train")
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".tif", ".tiff", ".bmp", ".ppm", ".pgm")
+"""The endings that are written, and that frames of a clip have. More are read."""
 
-_UNREAD_PICTURES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".gif", ".exr", ".dng", ".cr2", ".cr3", ".nef", ".arw")
 _LITTER = {"__macosx", "__pycache__", "$recycle.bin", "#recycle", "@eadir", "lost+found", "system volume information"}
 _RUN_FOLDER = {"train.log", "models", "options"}
-
-
-def list_images(roots: StrPath | Iterable[StrPath]) -> list[str]:
-    """The images under one root or several. Each root is sorted by itself, and may be a single file."""
-    if isinstance(roots, str | os.PathLike):
-        roots = [roots]
-    paths = [path for root in roots for path in list_files(root, IMAGE_SUFFIXES, warn_of=_UNREAD_PICTURES)]
-    if not paths:
-        raise InputError("The list of image folders is empty. Name at least one folder.")
-    return paths
 
 
 def list_files(root: StrPath, suffixes: Collection[str], *, warn_of: Collection[str] = ()) -> list[str]:
@@ -33,21 +23,29 @@ def list_files(root: StrPath, suffixes: Collection[str], *, warn_of: Collection[
 
     Files that end in one of `warn_of` are left out with a warning, since their owner expects them to count.
     """
-    root = os.fspath(root)
-    if os.path.isfile(root):
-        return [root]
-    if not os.path.isdir(root):
-        raise InputError(_describe_missing(root))
-    files = all_files(root)
-    wanted = [path for path in files if suffix_of(path) in suffixes]
-    if not wanted:
-        endings = Counter(suffix_of(path) or "without an ending" for path in files)
-        found = some(f"{count:,} {ending}" for ending, count in endings.most_common())
-        holds = f"It holds only: {found}" if files else "It is empty, apart from any hidden files"
-        raise InputError(f"{root} and its subfolders have no file ending in {', '.join(suffixes)}. {holds}.")
-    if unread := [path for path in files if suffix_of(path) in warn_of]:
+    wanted, others = sort_files(root, suffixes)
+    if unread := [path for path in others if suffix_of(path) in warn_of]:
         logger.warning(f"Left out, as their format cannot be read (convert them to use them): {some(unread, 3)}")
     return wanted
+
+
+def sort_files(root: StrPath, suffixes: Collection[str]) -> tuple[list[str], list[str]]:
+    """What `list_files` gives, and the other files under `root`."""
+    root = os.fspath(root)
+    if os.path.isfile(root):
+        return [root], []
+    if not os.path.isdir(root):
+        raise InputError(_describe_missing(root))
+    wanted: list[str] = []
+    others: list[str] = []
+    for path in all_files(root):
+        (wanted if suffix_of(path) in suffixes else others).append(path)
+    if not wanted:
+        endings = Counter(suffix_of(path) or "without an ending" for path in others)
+        found = some(f"{count:,} {ending}" for ending, count in endings.most_common())
+        holds = f"It holds only: {found}" if others else "It is empty, apart from any hidden files"
+        raise InputError(f"{root} and its subfolders have no file ending in {some(suffixes, 14)}. {holds}.")
+    return wanted, others
 
 
 def all_files(folder: str) -> list[str]:

@@ -48,7 +48,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "utils.utils_evaluation": ("run.evaluation",),
     "utils.utils_features": ("models.parts.feature_files", "metrics.neighbours"),
     "utils.utils_files": ("core.files",),
-    "utils.utils_folders": ("core.folders",),
+    "utils.utils_folders": ("core.folders", "media.listing"),
     "utils.utils_grounding": ("media.drawing",),
     "utils.utils_html": ("run.report.html",),
     "utils.utils_html_curves": ("run.report.curves",),

@@ -3,10 +3,11 @@
 import cv2
 import numpy as np
 
-from kairkit.media.arrays import to_float
+from kairkit.media.arrays import to_float, white_of
 from kairkit.media.patches import Window
 from kairkit.media.resize import imresize_np
 
+_MOST_BANDS_IN_OPENCV = 128
 _BICUBIC_REACH = 2  # in pixels of the reduced image
 
 
@@ -16,7 +17,7 @@ def reduce_window(image: np.ndarray, window: Window, scale: int, kernel: np.ndar
     Only the pixels that reach the window are touched, yet the result is that of degrading the whole image.
 
     Args:
-        image: Integers, with sides that `scale` divides.
+        image: Of any depth, with sides that `scale` divides.
         window: In pixels of the reduced image.
     """
     # Where the image's edge cuts the margin short, the resize mirrors there just as it would in the whole.
@@ -30,6 +31,8 @@ def reduce_window(image: np.ndarray, window: Window, scale: int, kernel: np.ndar
 
 def blur(image: np.ndarray, kernel: np.ndarray) -> np.ndarray:
     """Convolve float32 with a kernel of odd sides. The border mirrors without repeating the edge pixel."""
+    if image.ndim == 3 and image.shape[2] > _MOST_BANDS_IN_OPENCV:
+        return np.dstack([blur(np.ascontiguousarray(band), kernel) for band in np.moveaxis(image, 2, 0)])
     taps = _significant_part(kernel)[::-1, ::-1]  # OpenCV correlates
     rows, columns = taps.sum(axis=1), taps.sum(axis=0) / taps.sum()
     if np.abs(np.outer(rows, columns) - taps).max() < 1e-12:
@@ -40,7 +43,7 @@ def blur(image: np.ndarray, kernel: np.ndarray) -> np.ndarray:
 def blur_and_decimate(image: np.ndarray, kernel: np.ndarray, scale: int) -> np.ndarray:
     """USRNet's protocol: a wrapping blur, truncated to 8 bits, of which every `scale`-th pixel is kept.
 
-    Takes integers, with sides that `scale` divides, and returns uint8.
+    Takes any depth, with sides that `scale` divides, and returns uint8.
     """
     from scipy import fft
 
@@ -48,7 +51,7 @@ def blur_and_decimate(image: np.ndarray, kernel: np.ndarray, scale: int) -> np.n
     rows, columns = ((np.arange(side) - side // 2) % length for side, length in zip(kernel.shape, (height, width)))
     wrapped = np.bincount((rows[:, None] * width + columns).ravel(), kernel.ravel(), height * width)
     spectrum = fft.rfft2(image.transpose(2, 0, 1).astype(np.float64, order="C"))
-    spectrum *= fft.rfft2(wrapped.reshape(height, width) * (255 / np.iinfo(image.dtype).max))
+    spectrum *= fft.rfft2(wrapped.reshape(height, width) * (255 / white_of(image.dtype)))
     # Keeping every s-th row adds up the spectrum's s bands, which leaves less to transform back.
     bands = spectrum.reshape(len(spectrum), scale, height // scale, -1).mean(axis=1)
     levels = fft.irfft2(bands, (height // scale, width))[..., ::scale]
@@ -78,7 +81,7 @@ def jpeg_round_trip(image: np.ndarray, quality: int) -> np.ndarray:
 
 
 def _blur_window(image: np.ndarray, window: Window, kernel: np.ndarray) -> np.ndarray:
-    """One window of an integer image's wrapping blur, as float32."""
+    """One window of an image's wrapping blur, as float32."""
     kernel = _significant_part(kernel)
     above, beside = kernel.shape[0] // 2, kernel.shape[1] // 2
     wide = Window(window.top - above, window.left - beside, window.height + 2 * above, window.width + 2 * beside)

@@ -124,7 +124,7 @@ def recorded_calls(task: ExportedTask, batches: Iterable[Mapping[str, Any]], of_
             with (
                 hook_replaced(task, lambda L: catch(tested, (L,), {}))
                 if of_hook
-                else tested.register_forward_pre_hook(catch, with_kwargs=True),
+                else tested.register_forward_pre_hook(catch, prepend=True, with_kwargs=True),
                 task.evaluating(),
             ):
                 task.feed_data(batch)

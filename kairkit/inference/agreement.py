@@ -186,7 +186,7 @@ def _try(task: ComparedTask, batch: Batch, for_graph: bool, seed: int = 0) -> Tr
         if has_own_hook(task):
             stack.enter_context(hook_replaced(task, watched_hook))
         elif not isinstance(network, torch.jit.ScriptModule):  # it takes no hooks
-            stack.enter_context(network.register_forward_pre_hook(before, with_kwargs=True))
+            stack.enter_context(network.register_forward_pre_hook(before, prepend=True, with_kwargs=True))
             stack.enter_context(network.register_forward_hook(after))
         task.feed_data({key: value.clone() if isinstance(value, Tensor) else value for key, value in batch.items()})
         task.test()

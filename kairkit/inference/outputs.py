@@ -2,20 +2,26 @@
 
 import logging
 import os
-import struct
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import chain, count
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import chain, count, islice
 from pathlib import Path
+
+import tifffile
 
 from kairkit.core.errors import InputError, is_out_of_memory
 from kairkit.core.files import atomic_write, file_name, is_replaceable, make_folder, open_to_read, require_folder
-from kairkit.core.folders import IMAGE_SUFFIXES, list_images, suffix_of
-from kairkit.media.imageio import Picture, encode_image
+from kairkit.core.folders import IMAGE_SUFFIXES, suffix_of
+from kairkit.media.formats import png, tiff
+from kairkit.media.formats.series import ImageFile
+from kairkit.media.formats.tiff_writer import flavour_for, write_tiff, writing_tiff
+from kairkit.media.imageio import encode_image
+from kairkit.media.listing import list_images
+from kairkit.media.picture import Picture
 
-_PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk, after which ours go
-_SOFTWARE = b"Software\0kairkit"
+_SOFTWARE = "kairkit"
+_MARK = png.chunk(b"tEXt", f"Software\0{_SOFTWARE}".encode())
 
 logger = logging.getLogger("train")
 
@@ -30,7 +36,7 @@ def noting_failure(path: Path, failed: list[Path]) -> Iterator[None]:
         failed.append(path)
 
 
-def plan_results(source: Path, output: Path) -> dict[Path, Path]:
+def plan_results(source: Path, output: Path, suffix_for: Callable[[Path], str] = lambda _: ".png") -> dict[Path, Path]:
     """The output file for each input. The only files ever replaced are results of an earlier run."""
     paths = [Path(path) for path in list_images(source)]
     require_folder(output)
@@ -58,9 +64,13 @@ def plan_results(source: Path, output: Path) -> dict[Path, Path]:
     def is_free(target: Path) -> bool:
         return os.path.realpath(target).casefold() not in taken and is_replaceable(target, is_result)
 
+    suffixes = dict.fromkeys(paths, ".png")
+    for path in paths:
+        with suppress(InputError):  # it fails again when it is read, and is named then
+            suffixes[path] = suffix_for(path)
     targets = {}
-    for path in sorted(paths, key=lambda path: suffix_of(path) != ".png"):  # a PNG has first claim on its own name
-        plain = (output / path.relative_to(root)).with_name(file_name(path.stem, ".png"))
+    for path in sorted(paths, key=lambda path: suffix_of(path) != suffixes[path]):  # first claim on its own name
+        plain = (output / path.relative_to(root)).with_name(file_name(path.stem, suffixes[path]))
         targets[path] = target = next(filter(is_free, _names(plain, suffix_of(path))))
         taken.add(os.path.realpath(target).casefold())
         if target != plain:
@@ -69,29 +79,62 @@ def plan_results(source: Path, output: Path) -> dict[Path, Path]:
 
 
 def _names(plain: Path, suffix: str) -> Iterator[Path]:
-    mark = f"_{'restored' if suffix in ('', '.png') else suffix[1:]}"
+    mark = f"_{'restored' if suffix in ('', plain.suffix) else suffix[1:]}"
     yield plain
     for ending in chain([mark], (f"{mark}_{number}" for number in count(2))):
-        yield plain.with_name(file_name(plain.stem, f"{ending}.png"))
+        yield plain.with_name(file_name(plain.stem, f"{ending}{plain.suffix}"))
+
+
+def still_to_do(targets: Mapping[Path, Path]) -> list[Path]:
+    """The inputs without a result, or with one that is older than they are. Results are whole or absent."""
+    # `a.png` may be the result of `a.jpg`, from before there was an `a.png` among the inputs.
+    namesakes = defaultdict(list)
+    for path in targets:
+        namesakes[str(path.with_suffix("")).casefold()].append(path)
+    finished = (group for group in namesakes.values() if all(is_up_to_date(targets[path], path) for path in group))
+    if done := set(chain(*finished)):
+        logger.info(f"Skipping {len(done):,} of {len(targets):,} images, which have their results.")
+    return [path for path in targets if path not in done]
+
+
+def is_up_to_date(result: Path, *inputs: Path) -> bool:
+    with suppress(OSError):
+        return is_result(result) and result.stat().st_mtime >= max(path.stat().st_mtime for path in inputs)
+    return False
 
 
 def is_result(path: Path) -> bool:
-    try:
-        with open_to_read(path) as file:
-            return _chunk(b"tEXt", _SOFTWARE) in file.read(2 * _PNG_HEADER_BYTES)
-    except OSError:
-        return False
+    with suppress(Exception), open_to_read(path) as file:  # it may hold anything
+        if not (start := file.read(2 * png.HEADER_BYTES)).startswith(tiff.MAGICS):
+            return _MARK in start
+        file.seek(0)
+        with tiff.QUIET:
+            return tifffile.TiffFile(file).pages.first.software == _SOFTWARE
+    return False
 
 
 def write_result(path: Path, picture: Picture) -> None:
-    png = memoryview(encode_image(path, picture.planes))
+    """As PNG, unless the path ends in `.tif`."""
     with atomic_write(path, durable=False) as file:
-        file.write(png[:_PNG_HEADER_BYTES])
-        file.write(_chunk(b"tEXt", _SOFTWARE))
-        if picture.icc_profile:  # without it a wide-gamut photo would look washed out
-            file.write(_chunk(b"iCCP", b"ICC profile\0\0" + zlib.compress(picture.icc_profile)))
-        file.write(png[_PNG_HEADER_BYTES:])
+        if suffix_of(path) == ".tif":
+            return write_tiff(file, picture, _SOFTWARE)
+        data = memoryview(encode_image(path, picture.planes))
+        file.write(data[: png.HEADER_BYTES])
+        file.write(_MARK)
+        file.writelines(png.chunk(*chunk) for chunk in png.describing_chunks(picture))
+        file.write(data[png.HEADER_BYTES :])
 
 
-def _chunk(kind: bytes, data: bytes) -> bytes:
-    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+def write_stack(path: Path, like: ImageFile, pages: Iterator[Picture]) -> None:
+    """As TIFF, with the series and the axes of the file that the pages come from."""
+    first = next(pages)
+    flavours = {flavour_for(like.flavour, series, first) for series in like.series}
+    pixels = sum(len(like.pages_of(n)) * series.size[0] * series.size[1] for n, series in enumerate(like.series))
+    n_bytes = first.planes.nbytes * pixels / (like.series[0].size[0] * like.series[0].size[1])
+    pages = chain([first], pages)
+    with (
+        atomic_write(path, durable=False) as file,
+        writing_tiff(file, None if None in flavours else like.flavour, _SOFTWARE, n_bytes) as writer,
+    ):
+        for number, series in enumerate(like.series):
+            writer.write(series, islice(pages, len(like.pages_of(number))))

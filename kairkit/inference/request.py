@@ -10,3 +10,5 @@ class Request:
     input: str
     output: str | None = None
     query: str | None = None
+    skip_existing: bool = False
+    strip_metadata: bool = False

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kairkit.core.errors import InputError
 from kairkit.core.files import StrPath
-from kairkit.core.folders import list_images
+from kairkit.media.listing import list_images
 
 
 def list_bursts(roots: StrPath | Iterable[StrPath]) -> dict[Path, list[str]]:

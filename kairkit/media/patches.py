@@ -50,6 +50,8 @@ class View(NamedTuple):
 
     def turn(self, image: np.ndarray) -> np.ndarray:
         """A contiguous copy of the image in this view's orientation."""
+        if image.shape[2] > 4:
+            return augment_img(image, self.mode).copy()
         return np.atleast_3d(cv2.merge(list(self._planes(image))))
 
     def tensor(self, image: np.ndarray) -> torch.Tensor:

@@ -13,7 +13,7 @@ import numpy as np
 from kairkit.core.cache import cached_array, file_key
 from kairkit.core.errors import InputError
 from kairkit.core.files import patiently
-from kairkit.core.folders import list_images
+from kairkit.core.folders import IMAGE_SUFFIXES, list_files
 from kairkit.media.arrays import imread_uint
 
 VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".flv", ".mts", ".3gp")
@@ -30,18 +30,21 @@ def read_frames(clip: str, step: int = 1) -> Generator[np.ndarray, None, None]:
         yield from map(imread_uint, _frame_files(clip)[::step])
         return
     with _open(clip) as video:
-        count = 0
+        count, latest, longest_gap = 0, 0.0, 0.0
         while video.grab():
+            seconds = video.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            latest, longest_gap = max(latest, seconds), max(longest_gap, seconds - latest)
             if count % step == 0:
                 decoded, frame = video.retrieve()
                 if not decoded:
                     raise InputError(f"Cannot read {clip}: its frame {count} is damaged. Replace or remove it.")
                 yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
             count += 1
-        stated = video.get(cv2.CAP_PROP_FRAME_COUNT)
+        stated, rate = video.get(cv2.CAP_PROP_FRAME_COUNT), video.get(cv2.CAP_PROP_FPS)
     if not count:
         raise InputError(f"Cannot read {clip}: it has no frame that decodes. Replace or remove it.")
-    if count + 1 < _PLAUSIBLE_SHARE * stated:
+    # Many containers state only a duration, which OpenCV turns into frames as if the rate were constant.
+    if max(count, (latest + longest_gap) * rate) + 1 < _PLAUSIBLE_SHARE * stated:
         logger.warning(f"{clip} states {stated:.0f} frames, and {count} decode. These are used; it may be cut off.")
 
 
@@ -74,7 +77,8 @@ def choose_frames(count: int, segments: int, *, at_random: bool = False) -> list
 
 def _frame_files(folder: str) -> list[str]:
     """Numbers count by their value, so that 2.jpg comes before 10.jpg."""
-    return sorted(list_images(folder), key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path))
+    paths = list_files(folder, IMAGE_SUFFIXES)
+    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path))
 
 
 @contextmanager

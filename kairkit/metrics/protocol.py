@@ -13,8 +13,9 @@ from torch import Tensor
 from kairkit.config.schema import Options
 from kairkit.config.user_code import is_reference
 from kairkit.core.errors import InputError
+from kairkit.media.depth import EIGHT_BITS
 from kairkit.media.resize import imresize
-from kairkit.metrics.select import METRICS, figure_name, image_scores, metric_named
+from kairkit.metrics.select import METRICS, figure_name, image_scores, metric_named, scoring_depths
 
 Metric = Annotated[str, METRICS]
 
@@ -28,7 +29,7 @@ class TestOptions(Options):
     border: NonNegativeInt | None = None
     """Pixels left out on each side. By default `scale` for super-resolution, else 0."""
     y_rounded: bool = True
-    """Round Y to 8 bit, as MATLAB and KAIR do. SwinIR's tables do not."""
+    """Round Y to 8 bit, as MATLAB and KAIR do. SwinIR's tables do not. Deeper images' Y is never rounded."""
     x8: bool = False
     """Average the output over the eight flips and quarter turns."""
     tile: NonNegativeInt | None = None
@@ -103,8 +104,11 @@ def require_same_shape(E: Tensor, H: Tensor) -> None:
 
 def describe_protocol(opt: Mapping[str, Any]) -> str:
     options = TestOptions.read(opt.get("test"), where="test")
-    y = f"RGB, and for _y {'rounded' if options.y_rounded else 'unrounded'} Y of YCbCr"
-    parts = ["8 bit", "grey" if opt.get("n_channels") == 1 else y, f"border {_border(options, opt)}"]
+    depths, channels = scoring_depths(), opt.get("n_channels") or 3
+    is_rounded = options.y_rounded and EIGHT_BITS in depths
+    y = f"RGB, and for _y {'rounded' if is_rounded else 'unrounded'} Y of YCbCr"
+    bands = {1: "grey", 3: y}.get(channels, f"{channels} bands")
+    parts = [" or ".join(depth.describe() for depth in depths), bands, f"border {_border(options, opt)}"]
     parts += ["x8 self-ensemble"] * options.x8 + [f"tiles of {options.tile}"] * bool(options.tile)
     return "; ".join(parts)
 

@@ -11,6 +11,8 @@ from kairkit.core.files import StrPath
 from kairkit.nn.limits import Limits, limits_of
 from kairkit.weights.onnx import open_session, session_description
 
+_FLOATS = {"tensor(float)": torch.float32, "tensor(float16)": torch.float16, "tensor(double)": torch.float64}
+
 
 class OnnxNetwork(nn.Module):
     """An onnxruntime session on the CPU that is called as its network was.
@@ -31,8 +33,11 @@ class OnnxNetwork(nn.Module):
         values = [*args, *(kwargs[name] for name in sorted(kwargs))]
         tensors = [value for value in values if isinstance(value, Tensor)]
         self._check(tensors, constants_of(values))
-        feed = {port.name: tensor.detach().cpu().numpy() for port, tensor in zip(self.session.get_inputs(), tensors)}
+        ports = zip(self.session.get_inputs(), tensors)
+        feed = {port.name: self._as_wanted(port, tensor).numpy() for port, tensor in ports}
         outputs = [torch.from_numpy(array).to(tensors[0].device) for array in self.session.run(None, feed)]
+        if not self.interface:
+            outputs = [output.float() if output.is_floating_point() else output for output in outputs]
         keys = self.interface.get("outputs")
         if isinstance(keys, list):
             return dict(zip(keys, outputs))
@@ -41,6 +46,14 @@ class OnnxNetwork(nn.Module):
     def get_submodule(self, target: str) -> nn.Module:
         """A file that holds only the part of a network that its task tests stands in for that part too."""
         return self if target == self.interface.get("part", target) else super().get_submodule(target)
+
+    def _as_wanted(self, port: Any, tensor: Tensor) -> Tensor:
+        """Other programs export in half precision, too."""
+        if not tensor.is_floating_point():
+            return tensor.detach().cpu()
+        if port.type not in _FLOATS:
+            raise InputError(f"{self.path} takes a {port.type}. Export it for inputs in float32 or float16.")
+        return tensor.detach().to("cpu", _FLOATS[port.type])
 
     def _check(self, tensors: Sequence[Tensor], constants: list[str]) -> None:
         wanted, given = [port.shape for port in self.session.get_inputs()], [list(t.shape) for t in tensors]

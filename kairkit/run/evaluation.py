@@ -11,6 +11,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import torch
 from torch import Tensor
 
 from kairkit.core import ranks
@@ -19,7 +20,9 @@ from kairkit.core.seed import seed_generators
 from kairkit.engine.transfers import batch_as_dict
 from kairkit.inference.finite import is_finite, watching_outputs
 from kairkit.media.arrays import tensor2uint
+from kairkit.media.depth import EIGHT_BITS, SAMPLE_KEY, Depth
 from kairkit.metrics.protocol import is_perfect, is_psnr, means
+from kairkit.metrics.select import scored_at
 from kairkit.run.task import ScoredTask
 
 Item = dict[str, Any]
@@ -27,7 +30,8 @@ PictureSink = Callable[[str, Mapping[str, np.ndarray]], None]
 
 _NAME_KEYS = ("L_path", "H_path", "path", "name")
 _PANEL_SIDE = 384
-_FAILED, _BLANK = " failed", " blank"  # marks on an item, while it travels between the ranks
+_FAILED, _BLANK, _DEPTH = " failed", " blank", " depth"  # marks on an item, while it travels between the ranks
+_RESULT = " result"  # likewise among the pictures
 
 
 class Interrupted(Exception):
@@ -43,6 +47,12 @@ class Result:
     """The samples that were left out, as their output is not finite."""
     blank: list[str] = field(default_factory=list)
     """The samples whose target is of one colour."""
+    depths: list[Depth] = field(default_factory=list)
+    """Those that the samples were scored at."""
+
+    def protocol_of(self, task: ScoredTask) -> str:
+        with scored_at(*self.depths):
+            return task.describe_protocol()
 
     @property
     def mean(self) -> dict[str, float]:
@@ -87,9 +97,11 @@ def evaluate(
     before_summary: Callable[[], object] = bool,
     finite_only: bool = False,
     with_average: bool = True,
+    save: Callable[[str, np.ndarray], None] = lambda name, pixels: None,
 ) -> dict[str, Result]:
     """The results of G, and of E if there is one. `sink` gets G's first `pictures` visuals, on rank 0.
 
+    Those have 8 bits and at most three bands. `save` gets their `E` with the target's depth and all its bands.
     Each hook is called in evaluation mode, whatever the one before it has left.
     """
     results = {label: Result() for label in ("G", "E") if label == "G" or (with_average and hasattr(task, "netE"))}
@@ -118,8 +130,12 @@ def evaluate(
                         result.failed.append(name)
                     else:
                         result.blank += [name] * items[label][position].pop(_BLANK, False)
+                        if (depth := items[label][position].pop(_DEPTH)) not in result.depths:
+                            result.depths.append(depth)
                         result.items.append({**items[label][position], "name": name})
                 if position == 0 and visuals and rank == 0 and not item.get(_FAILED):
+                    if _RESULT in visuals:
+                        save(name, visuals.pop(_RESULT))
                     sink(name, visuals)
     before_summary()
     for result in results.values():
@@ -133,8 +149,9 @@ def _test(task: ScoredTask, batch: Any, shown: bool, finite_only: bool) -> tuple
     with task.evaluating(), watching_outputs(task, finite_only) as spoilt:
         task.feed_data(batch)
         task.test()
-    with task.evaluating():
-        items = _items(batch, task.current_scores())
+    depth = Depth.from_text(batch[SAMPLE_KEY][0]) if SAMPLE_KEY in batch_as_dict(batch) else EIGHT_BITS
+    with task.evaluating(), scored_at(depth):
+        items = [item | {_DEPTH: depth} for item in _items(batch, task.current_scores())]
     if isinstance(H := batch.get("H"), Tensor) and H.ndim == 4:
         for item, target in zip(items, H):
             item[_BLANK] = bool((target == target[:, :1, :1]).all())
@@ -150,7 +167,19 @@ def _test(task: ScoredTask, batch: Any, shown: bool, finite_only: bool) -> tuple
             scores = [value for name, value in item.items() if not is_perfect(name, value)] if spoilt else None
             if not is_finite([output, None if position else visuals.get("E"), scores]):
                 item[_FAILED] = True
-    return items, _pictures(visuals) if shown else {}
+    pictures = _pictures(visuals) if shown else {}
+    if "E" in pictures:
+        pictures[_RESULT] = _at_full_depth(visuals, pictures["E"], depth)
+    return items, pictures
+
+
+def _at_full_depth(visuals: Mapping[str, Any], shown: np.ndarray, depth: Depth) -> np.ndarray:
+    """`E` with as many bands as the target has, or else the input. Any other planes are no part of an image."""
+    E, like = visuals["E"], visuals.get("H", visuals.get("L"))
+    has_all = isinstance(like, Tensor) and like.ndim == 3 and len(like) == len(E)
+    values = E[: len(E) if has_all else min(len(E), shown.shape[2])].detach().float().nan_to_num().cpu()
+    limits = depth.limits(like.detach().float().cpu().numpy()) if isinstance(like, Tensor) else (0, 1)
+    return depth.from_unit(values.permute(1, 2, 0).numpy(), limits) if has_all or depth != EIGHT_BITS else shown
 
 
 def side_by_side(visuals: Mapping[str, np.ndarray], side: int | None = _PANEL_SIDE) -> np.ndarray:
@@ -190,6 +219,13 @@ def _unique(name: str, seen: Counter[str]) -> str:
 def _pictures(visuals: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """The tensors that are images, as h x w x C in 8 bit. Planes after the image, such as a noise map, are cut off."""
     images = {name: value for name, value in visuals.items() if isinstance(value, Tensor) and value.ndim == 3}
-    grey = all(len(image) == 1 for name, image in images.items() if name != "L") and len(images) > 1
-    kept = {name: image[: 1 if len(image) < 3 or (grey and len(image) != 3) else 3] for name, image in images.items()}
-    return {name: tensor2uint(image.nan_to_num()).reshape(*image.shape[1:], -1) for name, image in kept.items()}
+    bands = max((len(image) for name, image in images.items() if name != "L"), default=3)
+
+    def shown(image: Tensor) -> Tensor:
+        if bands == 2 and len(image) >= 2 and len(images.get("H", ())) == 2:  # as red and green
+            return torch.cat([image[:2], torch.zeros_like(image[:1])])
+        return image[: 1 if len(image) < 3 or (bands == 1 and len(image) != 3) else 3]
+
+    return {
+        name: tensor2uint(shown(image).nan_to_num()).reshape(*image.shape[1:], -1) for name, image in images.items()
+    }

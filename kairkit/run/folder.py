@@ -21,6 +21,7 @@ from kairkit.core.logs import FILE_ONLY, log_to_file
 from kairkit.core.project import project_of
 from kairkit.core.signals import StopRequest
 from kairkit.engine.logged import logged_numbers
+from kairkit.media.listing import first_edition
 from kairkit.run.checkpoints import Checkpoint, Checkpoints
 from kairkit.run.claim import Claim
 from kairkit.run.journal import NAME, Journal
@@ -33,6 +34,7 @@ from kairkit.run.task import Task
 from kairkit.run.waiting import put_in_place
 from kairkit.stream.loaders import TrainLoader
 
+_LISTING = 2  # the edition of `kairkit.media.listing` that a new run keeps to
 _FILE_KEYS = ("pretrained", "init_from")
 _STARTING_WEIGHTS = ("pretrained_netG", "init_from", "backbone_init_from")
 
@@ -71,6 +73,8 @@ class Run:
             self._settings_changed = compare_options(then, self.written_options, str(self.folder))
             self.changed_keys = [key for key, _, _ in changed_options(then, self.written_options)]
             self.changed_keys += [f"code in {path}" for path in edited]
+            self._listing = self._state.get("listing", 1) if self._state else _LISTING
+            stack.enter_context(first_edition(self._listing == 1))
             self.position = position_of(self._state, then) if self._state else None
             for validation in self.journal.validations:  # format 1 noted none
                 validation.setdefault("interval", LoopOptions.read(then["train"]).checkpoint_test)
@@ -263,6 +267,7 @@ class Run:
             self.records.flush()
             notes = {"options": self.written_options, "meta": self.meta, "journal": asdict(self.journal)}
             state.update({name: json.dumps(note) for name, note in notes.items()}, origins=self._origins)
+            state["listing"] = self._listing
             if self._loader is not None:
                 state["position"] = {k: v for k, v in asdict(self._loader.stream.position(step)).items() if k != "step"}
             written = {name for name, stamp in self.checkpoints.stamps(step).items() if before.get(name) != stamp}

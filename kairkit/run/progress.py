@@ -70,7 +70,7 @@ class Progress:
         """So that a run with few lines shows at once that it trains."""
         losses = "".join(f", {name} {value:.3e}" for name, value in logged_numbers(log, self._step).items())
         then = f" From here on there is a line every {interval:,} steps." if interval else ""
-        logger.info(f"The first step, {self._step:,}, took {self._seconds:.2g} s{losses}.{then}")
+        logger.info(f"The first step is done (iter: {self._step:,}, {self._seconds:.2g} s{losses}).{then}")
 
     @property
     def waiting_share(self) -> float:

@@ -51,6 +51,10 @@ def trained_options(
     description = read_description(path, opt["train"]["G_param_key"] or "params")
     if not layers.project:
         _refuse_a_projects(path, description)
+    if opt["data_range"] is None and (known := description.get("options", {}).get("data_range")):
+        logger.info(f"Taking data_range {known} from the weights.")
+        for section in (opt, *opt["datasets"].values()):
+            section["data_range"] = section["data_range"] or known
     opt["meta"] = dict_to_nonedict(description.get("meta") or meta_of(opt))
     opt["path"] = type(opt)({key: value for key, value in opt["path"].items() if key != "pretrained_netE"})
     opt["path"]["pretrained_netG"] = path

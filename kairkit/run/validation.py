@@ -13,7 +13,7 @@ from kairkit.core import ranks
 from kairkit.core.errors import InputError, some
 from kairkit.core.files import RefusedWrite, file_name
 from kairkit.core.logs import FILE_ONLY
-from kairkit.media.imageio import write_image
+from kairkit.media.imageio import suffix_for, write_bands
 from kairkit.run.best import Best, deciding_metric, known_mode
 from kairkit.run.evaluation import Interrupted, Result, evaluate, side_by_side
 from kairkit.run.folder import Run
@@ -101,10 +101,11 @@ class Validation:
         samples: dict[str, Mapping[str, np.ndarray]] = {}
         folder = Path(run.opt["path"]["images"], "" if name == "test" else name)
 
+        def save(sample: str, pixels: np.ndarray) -> None:
+            stem, ending = Path(sample).stem, f"_{step}{suffix_for(pixels.dtype, pixels.shape[2])}"
+            self._write_picture(folder / file_name(stem) / file_name(stem, ending), pixels)
+
         def keep(sample: str, visuals: Mapping[str, np.ndarray]) -> None:
-            stem = Path(sample).stem
-            if "E" in visuals:
-                self._write_picture(folder / file_name(stem) / file_name(stem, f"_{step}.png"), visuals["E"])
             if len(samples) < _SAMPLES_SHOWN:
                 samples[sample] = visuals
 
@@ -114,6 +115,7 @@ class Validation:
                 self.loaders[name].rounds(self.task.test_batch_size),
                 pictures=run.options.save_images,
                 sink=keep,
+                save=save,
                 stopping=run.signalled,
                 before_summary=rollback.keep_what_follows,  # there a schedule of the task's own reads the score
             )
@@ -131,7 +133,7 @@ class Validation:
     def _write_picture(self, path: Path, picture: np.ndarray) -> None:
         self.run.require_folder()
         try:
-            write_image(path, picture)
+            write_bands(path, picture)
         except RefusedWrite as error:
             if not self._lacks_pictures:
                 logger.warning(f"This validation's pictures are not all saved: {error} The run is not affected.")

@@ -9,11 +9,12 @@ from typing import Any
 
 from kairkit.core.files import open_to_read
 from kairkit.core.folders import all_files
+from kairkit.media.imageio import file_of
 
 _FILES_READ = 1000
 _BYTES_READ = 1 << 16
 _PLACE_KEY = re.compile(r"root|path|dir$|folder|file$|csv$|^labels$")
-_NO_BEARING = re.compile(r"dataloader_.*|name|phase|skip_unreadable|[_$].*")
+_NO_BEARING = re.compile(r"dataloader_.*|name|optional|phase|skip_unreadable|[_$].*")
 
 
 def files_of(dataset: Any, block: Mapping[str, Any]) -> dict[str, Any]:
@@ -21,7 +22,7 @@ def files_of(dataset: Any, block: Mapping[str, Any]) -> dict[str, Any]:
     places = places_of(block)
     folders = [os.path.join(place, "") for place in places if os.path.isdir(place)]
     if hasattr(dataset, "n_items") and hasattr(dataset, "files"):
-        paths = [os.fspath(path) for item in range(dataset.n_items) for path in dataset.files(item)]
+        paths = [file_of(path) for item in range(dataset.n_items) for path in dataset.files(item)]
     else:
         paths = [path for folder in folders for path in all_files(folder)]
     names = (next((p[len(f) :] for f in folders if p.startswith(f)), None) or os.path.basename(p) for p in paths)

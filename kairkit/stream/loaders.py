@@ -18,6 +18,7 @@ from kairkit.core.devices import usable_cores
 from kairkit.core.errors import InputError
 from kairkit.core.ranks import get_dist_info
 from kairkit.core.seed import seed_generators
+from kairkit.media.depth import EIGHT_BITS, SAMPLE_KEY
 from kairkit.stream.sampler import Position, Stream
 from kairkit.stream.starvation import watch_for_starvation
 from kairkit.stream.visits import VisitingStream, Visitor
@@ -33,6 +34,8 @@ class LoaderOptions(Options):
 
     name: str | None = None
     """A label for the reader of the file."""
+    optional: bool = False
+    """Leave this test set out as long as none of its `dataroot` keys names a folder."""
     dataloader_batch_size: PositiveInt | None = None
     """Samples in a step, over all ranks; 16 by default. Restoration tasks are tested one image at a time."""
     dataloader_shuffle: bool = True
@@ -218,6 +221,11 @@ class TestLoader(_Batches):
         for index in range(number * self.batch_size, min((number + 1) * self.batch_size, len(self.dataset))):
             seed_generators("test", index)
             yield self.dataset[index]
+
+    def _collate(self, samples: list[Any]) -> Batch:
+        if any(isinstance(sample, dict) and SAMPLE_KEY in sample for sample in samples):
+            samples = [{SAMPLE_KEY: EIGHT_BITS.text, **sample} for sample in samples]
+        return super()._collate(samples)
 
     def rounds(self, batch_size: int = 1, limit: int | None = None) -> Iterator[Batch | None]:
         """This rank's batches, then None until every rank has had as many turns. `limit` caps the batches."""

@@ -28,6 +28,7 @@ _UNSEEN = {
     "net_type": _Unseen("in testing", lambda name: None if is_reference(str(name)) else str(name).lower()),
     "act_mode": _Unseen("in testing", lambda mode: str(mode)[-1:].lower()),  # a BatchNorm may have been folded since
     "img_range": _Unseen("in testing"),
+    "input_range": _Unseen("in testing"),
     "backbone.variant": _Unseen("always", lambda name: str(name).startswith("tf")),  # folding and rounding keep it
     **{f"backbone.{key}": _Unseen("always") for key in ("stride_on", "padding", "bn_eps", "strides", "downsample")},
 }
@@ -38,6 +39,8 @@ _compared: WeakKeyDictionary[nn.Module, set[str]] = WeakKeyDictionary()  # sever
 
 def spec_differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
     """`(dotted key, old, new)` among the keys that both sides have: a later release may give a network more."""
+    if "net_type" in then and "net_type" in now:  # a spec leaves the usual range out
+        then, now = ({**spec, "input_range": spec.get("input_range") or 1} for spec in (then, now))
     for key in (key for key in then if key in now and key not in _HARMLESS):
         old, new = then[key], now[key]
         if key == "backbone" and isinstance(old, Mapping) and isinstance(new, Mapping):

@@ -13,11 +13,12 @@ from tqdm import tqdm
 
 from kairkit.core.errors import InputError
 from kairkit.core.files import atomic_write, patiently, require_replaceable
-from kairkit.core.folders import list_images
 from kairkit.inference.finite import require_finite
 from kairkit.inference.outputs import noting_failure
 from kairkit.inference.request import Request
+from kairkit.media.depth import DataRange
 from kairkit.media.imageio import read_image
+from kairkit.media.listing import list_pages
 from kairkit.media.preparation import prepare
 
 logger = logging.getLogger("train")
@@ -25,24 +26,26 @@ logger = logging.getLogger("train")
 _IMAGES_AT_ONCE = 64
 
 
-def write_features(encode: Callable[[Tensor], Tensor], request: Request, preparation: Mapping[str, Any]) -> int:
+def write_features(
+    encode: Callable[[Tensor], Tensor], request: Request, preparation: Mapping[str, Any], data_range: DataRange = None
+) -> int:
     """Write `features.npz`, with the arrays `files` and `features`. Returns the number of images that failed."""
     if request.output is None:
         raise InputError("--input needs --output, the folder for features.npz.")
     source = Path(request.input)
     target = require_replaceable(Path(request.output, "features.npz"), "features", _holds_features)
-    paths = [Path(path) for path in list_images(source)]
+    paths = list_pages(source)
     failed: list[Path] = []
     files, features = [], []
     for start in tqdm(range(0, len(paths), _IMAGES_AT_ONCE), desc="Encoding", unit="batch", disable=None):
         images = {}
         for path in paths[start : start + _IMAGES_AT_ONCE]:
-            with noting_failure(path, failed):
-                images[path] = prepare(read_image(path), preparation)
-        for path, vector in zip(images, encode(torch.stack([*images.values()])).cpu() if images else ()):
-            with noting_failure(path, failed):
+            with noting_failure(Path(path), failed):
+                images[Path(path)] = prepare(read_image(path, 3, data_range), preparation)
+        for file_path, vector in zip(images, encode(torch.stack([*images.values()])).cpu() if images else ()):
+            with noting_failure(file_path, failed):
                 require_finite(vector)
-                files.append(path.relative_to(source).as_posix() if source.is_dir() else path.name)
+                files.append(file_path.relative_to(source).as_posix() if source.is_dir() else file_path.name)
                 features.append(vector.numpy())
     if files:
         with atomic_write(target) as file:

@@ -19,6 +19,7 @@ from kairkit.engine.trained_state import take_up
 from kairkit.engine.wrapper import bare
 from kairkit.inference.agreement import HOOK
 from kairkit.nn.onnx import OnnxNetwork, WholeGraph
+from kairkit.nn.scaling import take_input_range
 from kairkit.weights.description import require_same_network
 from kairkit.weights.files import load_backbone, read_description
 from kairkit.weights.newest import encoder_file
@@ -75,6 +76,7 @@ class LoadedTask(Protocol):
 
 def load_networks(task: LoadedTask) -> None:
     paths = task.opt.get("path") or {}
+    _compare_ranges(task.opt, paths.get("pretrained_netG") or paths.get("init_from"))
     for label, network in networks(task).items():
         if isinstance(network, OnnxNetwork | WholeGraph):  # it is its own file
             continue
@@ -100,12 +102,22 @@ def load_networks(task: LoadedTask) -> None:
             task.update_E(0)
 
 
+def _compare_ranges(opt: Mapping[str, Any], path: str | None) -> None:
+    with suppress(InputError):  # loading comes next, and says what is wrong
+        then = path and read_description(path).get("options", {}).get("data_range")
+        if then and then != (now := _data_range(opt)):
+            logger.warning(f"{path} was trained with data_range {then}, but the options say {now or 'none'}.")
+
+
 def load_trained(task: LoadedTask) -> None:
     path = task.opt["path"]["pretrained_netG"]
     require_same_network(bare(task.netG), path, testing=True)
     _compare_tasks(task, path)
     if is_onnx(path):
+        input_range = getattr(bare(task.netG), "spec", {}).get("input_range", 1)
         task.netG = graph = OnnxNetwork(path, like=bare(task.netG))
+        if not graph.interface:  # ours have the factor built in
+            take_input_range(graph, input_range)
         if graph.interface.get("whole"):
             task.netG, vars(task)[HOOK] = WholeGraph(graph), graph.forward
         task.state.note_file(task.netG, path)
@@ -149,6 +161,7 @@ def optimizer_file(opt: Mapping[str, Any], label: str) -> str | None:
 def describe(opt: Mapping[str, Any], network: nn.Module, label: str, step: int) -> dict[str, Any]:
     """Nothing here depends on the time or the folder, so equal runs write equal files."""
     options = {key: opt.get(key) for key in ("scale", "n_channels")} | {"model": _task_name(opt)}
+    options |= {"data_range": data_range} if (data_range := _data_range(opt)) else {}
     options["netG" if label == "E" else f"net{label}"] = getattr(network, "spec", None)
     return {
         "format": DESCRIPTION_FORMAT,
@@ -158,6 +171,11 @@ def describe(opt: Mapping[str, Any], network: nn.Module, label: str, step: int) 
         "options": options,
         "meta": opt.get("meta") or {},
     }
+
+
+def _data_range(opt: Mapping[str, Any]) -> Any:
+    """The training set's block may give it alone."""
+    return opt.get("data_range") or ((opt.get("datasets") or {}).get("train") or {}).get("data_range")
 
 
 def _task_name(opt: Mapping[str, Any]) -> str:

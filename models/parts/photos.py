@@ -22,7 +22,7 @@ from kairkit.inference.agreement import (
     require_agreement,
 )
 from kairkit.inference.photo_files import restore_files
-from kairkit.inference.pictures import Restore, image_channels
+from kairkit.inference.pictures import Restore, image_channels, in_memory
 from kairkit.inference.request import Request
 from kairkit.inference.tiling import run_network, run_padded
 from kairkit.metrics.protocol import TestOptions
@@ -48,7 +48,19 @@ def restore_photos(task: PhotoTask, request: Request, restore: Restore | None = 
         raise InputError("--input needs --output, the folder for the results.")
     restore, channels = restorer(task, restore)
     with task.evaluating():
-        return restore_files(restore, request.input, request.output, channels=channels)
+        return restore_files(
+            restore,
+            request.input,
+            request.output,
+            channels=channels,
+            data_range=task.opt.get("data_range"),
+            skip_existing=request.skip_existing,
+            strip_metadata=request.strip_metadata,
+        )
+
+
+def restorer_in_memory(task: PhotoTask, restore: Restore | None = None) -> Callable[[Any], Any]:
+    return in_memory(*restorer(task, restore), task.opt.get("data_range"))
 
 
 def restorer(task: PhotoTask, restore: Restore | None = None) -> tuple[Restore, int | None]:

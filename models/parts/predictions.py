@@ -15,11 +15,13 @@ from tqdm import tqdm
 
 from kairkit.core.errors import InputError, RunError
 from kairkit.core.files import StrPath, atomic_write, require_replaceable
-from kairkit.core.folders import list_images, suffix_of
+from kairkit.core.folders import suffix_of
 from kairkit.inference.answers import Label
 from kairkit.inference.finite import require_finite
 from kairkit.inference.request import Request
+from kairkit.media.depth import DataRange
 from kairkit.media.imageio import read_image
+from kairkit.media.listing import list_pages
 from kairkit.media.preparation import prepare
 
 T = TypeVar("T")
@@ -61,14 +63,18 @@ def _ranked(logits: Tensor, classes: Sequence[str]) -> list[tuple[str, float]]:
 
 
 def label_images(
-    classify: Callable[[Tensor], Tensor], request: Request, classes: Sequence[str], preparation: Mapping[str, Any]
+    classify: Callable[[Tensor], Tensor],
+    request: Request,
+    classes: Sequence[str],
+    preparation: Mapping[str, Any],
+    data_range: DataRange = None,
 ) -> int:
     """`label_files` for the images that `request` names, prepared as in validation."""
 
     def read(path: str) -> Tensor:
-        return prepare(read_image(path), preparation)
+        return prepare(read_image(path, 3, data_range), preparation)
 
-    return label_files(list_images(request.input), read, lambda images: classify(torch.stack(images)), request, classes)
+    return label_files(list_pages(request.input), read, lambda images: classify(torch.stack(images)), request, classes)
 
 
 def label_files(

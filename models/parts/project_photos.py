@@ -13,6 +13,7 @@ from kairkit.core.errors import InputError, raise_if_out_of_memory, some
 from kairkit.inference.agreement import looks_like_photo
 from kairkit.inference.finite import is_finite
 from kairkit.inference.pictures import Restore, image_channels
+from kairkit.media.arrays import white_of
 from kairkit.media.imageio import read_image
 
 from .photos import PhotoTask
@@ -82,7 +83,7 @@ def _converted_file(sample: Mapping[str, Any]) -> str | None:
         return None
     with suppress(InputError):  # a format of the project's own
         pixels = read_image(paths[0], H.shape[1])
-        means = torch.from_numpy(pixels.mean((0, 1)) / (255 if pixels.itemsize == 1 else 65535))
+        means = torch.from_numpy(pixels.mean((0, 1)) / white_of(pixels.dtype))
         is_whole = 0.9 <= H[0].numel() / pixels.size <= 1
         if is_whole and (H[0].double().mean((1, 2)) - means).abs().max() > _SAME_MEAN:
             return paths[0]

@@ -10,8 +10,8 @@ import tifffile
 from PIL import Image, ImageOps
 
 from kairkit.core.errors import InputError, RunError
-from kairkit.core.folders import list_images
 from kairkit.media.imageio import image_size, read_image, read_picture, write_image
+from kairkit.media.listing import list_images
 
 RGB = np.random.default_rng(0).integers(0, 256, (24, 40, 3), dtype=np.uint8)
 GREY, ALPHA = RGB[..., :1], RGB[::-1, :, 1:2]
@@ -89,8 +89,7 @@ def test_deep_tiffs_follow_their_header(tmp_path):
     tifffile.imwrite(path, third, photometric="rgb", extrasamples=["assocalpha"])
     assert np.array_equal(read_image(path), DEEP[..., :3] // 3 * 3)
     tifffile.imwrite(path, DEEP[..., :3].transpose(2, 0, 1), photometric="rgb", planarconfig="separate")
-    with pytest.raises(InputError, match=r"a\.tif.*interleaved"):
-        read_image(path)
+    assert np.array_equal(read_image(path), DEEP[..., :3])
 
 
 def test_palettes_bilevel_and_cmyk(tmp_path):
@@ -156,12 +155,9 @@ def test_the_end_of_a_thumbnail_is_not_the_end_of_the_jpeg(tmp_path):
         read_image(tmp_path / "a.jpg")
 
 
-def test_missing_and_float_files_are_named(tmp_path):
+def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(InputError, match=r"gone\.png: No such file"):
         read_image(tmp_path / "gone.png")
-    Image.fromarray(GREY[..., 0].astype(np.float32)).save(tmp_path / "float.tif")
-    with pytest.raises(InputError, match=r"float\.tif holds floating-point"):
-        read_image(tmp_path / "float.tif")
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
@@ -221,8 +217,8 @@ def test_linked_folders_are_followed_once(tmp_path):
 
 
 def test_missing_and_empty_folders_are_explained(tmp_path):
-    touch(tmp_path, "trainH/a.npy", "trainH/b.npy")
+    touch(tmp_path, "trainH/a.mat", "trainH/b.mat")
     with pytest.raises(InputError, match=r"trainh2.*Did you mean .*trainH"):
         list_images(tmp_path / "trainh2")
-    with pytest.raises(InputError, match=r"trainH.*holds only: 2 \.npy"):
+    with pytest.raises(InputError, match=r"trainH.*holds only: 2 \.mat"):
         list_images(tmp_path / "trainH")

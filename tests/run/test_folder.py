@@ -234,7 +234,9 @@ class Mine:
 
     def test_the_first_step(self, project):
         text = project.train({"train.checkpoint_print": 4}).ok().text
-        assert text.count("The first step, 1,") == 1 and [r["step"] for r in project.metrics("train")] == [4, 8]
+        assert text.count("The first step is done (iter: 1,") == 1 and [
+            r["step"] for r in project.metrics("train")
+        ] == [4, 8]
 
     def test_the_weights_that_a_run_starts_from(self, project):
         assert "from new weights" in project.train().ok().text

@@ -27,6 +27,13 @@ def _restoration(name, folder):
     return Project(folder), changes, ["--input", "test", "--set", "test.sigma=10"]
 
 
+def _neighbors(name, folder):
+    project, _, flags = _restoration("plain", folder)
+    noisy = {"dataset_type": "noisy", "dataroot_L": "train", "H_size": 16, "dataloader_batch_size": 6}
+    project.replace(model=name, datasets=project.options["datasets"] | {"train": noisy})
+    return project, BATCHNORM, flags
+
+
 def _classes(name, folder):
     project = class_project(folder, "simclr" if name == "classify" else name)
     if name == "classify":
@@ -62,6 +69,7 @@ def _project(name, folder, data, netG):
 _MAKERS = {
     **dict.fromkeys(("plain", "plain2", "plain4", "gan"), _restoration),
     **dict.fromkeys(("classify", "moco", "simclr", "burst"), _classes),
+    "neighbors": _neighbors,
     "clips": _clips,
     "grounding": _grounding,
 }

@@ -41,11 +41,14 @@ class Report:
         self._curves = Curves(self.path.with_name(METRICS))
         self._galleries: dict[str, dict[str, Any]] = {}
         self._speed: Mapping[str, float] = {}
+        self._protocol = ""
         self._taken_over = self._warned = False
 
     def show(self, step: int, test_set: str, samples: Mapping[str, Visuals], result: Result) -> None:
         """Replace a test set's pictures and tables."""
         with self._harmless():
+            if test_set == self._test_sets[0]:
+                self._protocol = result.protocol_of(self._task)
             budget = _PICTURE_BYTES // len(self._test_sets)
             self._galleries[test_set] = {"name": test_set, "step": step, **gallery(samples, result, budget)}
 
@@ -68,7 +71,7 @@ class Report:
                 "speed": self._speed,
                 "metric": self._journal.metric,
                 "best": list(self._best()),
-                "protocol": self._task.describe_protocol() if self._test_sets else "",
+                "protocol": (self._protocol or self._task.describe_protocol()) if self._test_sets else "",
                 "scores": list(self._curves.scores()),
                 "training": self._curves.training(),
                 "galleries": [self._galleries[name] for name in self._test_sets if name in self._galleries],
@@ -93,6 +96,7 @@ class Report:
             if earlier["format"] == _FORMAT and self._first_step:
                 standing = {shown["name"]: shown for shown in earlier["galleries"] if shown["step"] <= self._first_step}
                 self._galleries, self._speed = standing | self._galleries, earlier["speed"]
+                self._protocol = self._protocol or (earlier["protocol"] if standing else "")
 
     @contextmanager
     def _harmless(self) -> Iterator[None]:

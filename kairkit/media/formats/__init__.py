@@ -1,0 +1,1 @@
+"""The image formats. `kairkit.media.imageio` chooses among them."""
