@@ -2,6 +2,7 @@
 
 import struct
 
+import cv2
 import numpy as np
 import pytest
 
@@ -40,6 +41,15 @@ def test_frames_come_in_order_and_in_rgb(tmp_path, name):
     assert count_frames(clip) == 12 and len(decoded) == 3
     assert [np.abs(frame - frames).mean((1, 2, 3)).argmin() for frame in decoded] == [0, 5, 10]
     assert decoded[2, 16, 16] == pytest.approx([250, 200, 40], abs=12)
+
+
+def test_a_video_is_called_cut_off_by_its_times_and_not_by_its_nominal_rate(tmp_path, caplog):
+    data = write_video(path := tmp_path / "a.mkv", draw_frames("grow", 30)).read_bytes()
+    path.write_bytes(data.replace(struct.pack(">I", 40_000_000), struct.pack(">I", 10_000_000)))  # ns of a frame
+    assert cv2.VideoCapture(str(path)).get(cv2.CAP_PROP_FRAME_COUNT) > 100
+    assert len(list(read_frames(str(path)))) == 30 and not caplog.text
+    path.write_bytes(path.read_bytes()[: len(data) * 2 // 3])
+    assert len(list(read_frames(str(path)))) < 25 and "may be cut off" in caplog.text
 
 
 @pytest.mark.parametrize("stated", [3, 40])

@@ -1,8 +1,6 @@
 """Each ordinary kind of image file and folder gives the result of a clean one, or a message that names it."""
 
 import os
-import struct
-import zlib
 
 import numpy as np
 import pytest
@@ -12,21 +10,11 @@ from PIL import Image, ImageOps
 from kairkit.core.errors import InputError, RunError
 from kairkit.media.imageio import image_size, read_image, read_picture, write_image
 from kairkit.media.listing import list_images
+from tests.support.science import png_file
 
 RGB = np.random.default_rng(0).integers(0, 256, (24, 40, 3), dtype=np.uint8)
 GREY, ALPHA = RGB[..., :1], RGB[::-1, :, 1:2]
 DEEP = np.random.default_rng(1).integers(0, 65536, (24, 40, 4), dtype=np.uint16)
-
-
-def png(width, height, depth, colour_type, rows=b""):
-    chunks = [
-        b"IHDR" + struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0),
-        b"IDAT" + zlib.compress(rows),
-        b"IEND",
-    ]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
-    )
 
 
 def orientation(value):
@@ -63,8 +51,8 @@ def test_bits_and_alpha_survive(tmp_path, suffix, planes):
 
 def test_grey_with_alpha_stays_grey(tmp_path):
     write_image(tmp_path / "8.png", np.dstack([GREY, ALPHA]))
-    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in DEEP[..., :2])
-    (tmp_path / "16.png").write_bytes(png(40, 24, 16, 4, rows))
+    rows = [row.astype(">u2").tobytes() for row in DEEP[..., :2]]
+    (tmp_path / "16.png").write_bytes(png_file(40, 16, 4, rows))
     for name, grey, alpha in [("8.png", GREY, ALPHA), ("16.png", DEEP[..., :1], DEEP[..., 1:2])]:
         assert np.array_equal(read_image(tmp_path / name, None), grey)
         assert np.array_equal(read_image(tmp_path / name, 3), grey.repeat(3, axis=2))
@@ -162,10 +150,10 @@ def test_a_missing_file_is_named(tmp_path):
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_the_pixel_limit_is_judged_from_the_header(tmp_path):
-    (tmp_path / "phone.png").write_bytes(png(16320, 12240, 8, 2))
+    (tmp_path / "phone.png").write_bytes(png_file(16320, 8, 2, [], height=12240))
     assert image_size(tmp_path / "phone.png") == (12240, 16320)
     for side in (25_000, 1_000_000):
-        (tmp_path / "huge.png").write_bytes(png(side, side, 8, 2))
+        (tmp_path / "huge.png").write_bytes(png_file(side, 8, 2, [], height=side))
         with pytest.raises(InputError, match=r"huge\.png is too large.*500,000,000"):
             read_image(tmp_path / "huge.png")
 

@@ -124,7 +124,7 @@ def _survey(path: str, tiff: Any) -> _Survey:
         raise too_large(path, f"{MAX_PAGES:,} pages")
     stated, notice = _stated_pages(tiff), None
     if not _ends_properly(tiff):
-        if count > 1 or stated > 1:
+        if count > 1 or stated > 1 or _has_lost_tags(tiff):
             raise ValueError(f"its pages break off after {count:,}")
         notice = "points to a second page that is not there, so it may be cut off. The first is read."
     flavour = "ome" if first.is_ome else "imagej" if first.is_imagej else None
@@ -164,6 +164,14 @@ def _ends_properly(tiff: Any) -> bool:
     if len(following) < tiff.tiff.offsetsize or not (offset := struct.unpack(tiff.tiff.offsetformat, following)[0]):
         return True
     return offset < tiff.filehandle.size and any(page.offset == offset for page in tiff.pages)  # a ring
+
+
+def _has_lost_tags(tiff: Any) -> bool:
+    """Such as OME's description, which lies at the end."""
+    tiff.filehandle.seek(tiff.pages.first.offset)
+    return struct.unpack(tiff.tiff.tagnoformat, tiff.filehandle.read(tiff.tiff.tagnosize))[0] > len(
+        tiff.pages.first.tags
+    )
 
 
 def _run(pages: Sequence[Any]) -> _Stored:
