@@ -1,46 +1,42 @@
-"""Denoising from noisy images alone (Huang et al., Neighbor2Neighbor, 2021)."""
+"""Denoising from noisy images alone, after Neighbor2Neighbor (Huang et al., 2021).
+
+The paper draws an input and a target from each 2 x 2 cell, and a second pass corrects for their offset. Here the input
+is a regular grid, and its target is interpolated from all sides, which has no offset and less noise.
+"""
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat
+from pydantic import Field
 from torch import Tensor
 
 from kairkit.config.schema import Block, Options
-from kairkit.core.errors import InputError
 
 from .model_plain import ModelPlain
 
 
 class NeighborOptions(Options):
-    neighbor_weight: NonNegativeFloat = 2
-    """Weight of the term that keeps detail. It rises to this from 0 over the run. Higher is sharper and noisier."""
+    neighbor_sharpness: float = Field(0.25, ge=0, le=1)
+    """At 0 a pixel's target is the mean of its four neighbours. At 1 it follows curves too, and is noisier."""
 
 
 class ModelNeighbors(ModelPlain):
-    """G learns to turn one pixel of each 2 x 2 cell into its neighbour, whose noise it cannot foresee."""
+    """G sees every second row and column, and learns what the others say of its pixels."""
 
     declarations = (*ModelPlain.declarations, Block(("train",), NeighborOptions))
 
     def compute_losses(self) -> dict[str, Tensor]:
-        places = _neighbouring_places(self.L)
-        source, target = _pixels_at(self.L, places)
-        with torch.no_grad():  # what the two would differ by without noise
-            gap = torch.sub(*_pixels_at(self.input_to_result(self.L), places))
-        self.E = self.input_to_result(source)
-        progress = min(self.state.step / (self.opt_train.get("total_iter") or 10_000), 1)
-        weight = NeighborOptions.read(self.opt_train).neighbor_weight * progress
-        return {"G_loss": F.mse_loss(self.E, target), "detail_loss": weight * F.mse_loss(self.E - gap, target)}
+        self.H = from_neighbors(self.L, NeighborOptions.read(self.opt_train).neighbor_sharpness)
+        self.L = self.L[..., ::2, ::2].contiguous()
+        return super().compute_losses()
 
 
-def _neighbouring_places(L: Tensor) -> Tensor:
-    """N x 1 x 2 x h/2 x w/2: for each cell, two of its four places that share a side."""
-    n, _, height, width = L.shape
-    if height % 2 or width % 2:
-        raise InputError(f"Patches are split into cells of 2 x 2 pixels, so H_size must be even, and not {width}.")
-    first = torch.randint(4, (n, 1, 1, height // 2, width // 2), device=L.device)
-    return torch.cat([first, first ^ torch.randint_like(first, 1, 3)], 2)  # bit 0 is the column, and bit 1 the row
+def from_neighbors(images: Tensor, sharpness: float) -> Tensor:
+    """An estimate of `images[..., ::2, ::2]` that uses none of those pixels, and so shares none of their noise."""
+    height, width = images.shape[-2:]
+    padded = F.pad(images, (1, 1, 1, 1), mode="reflect")
 
+    def mean_at(*places: tuple[int, int]) -> Tensor:
+        return torch.stack([padded[..., y : y + height : 2, x : x + width : 2] for y, x in places]).mean(0)
 
-def _pixels_at(images: Tensor, places: Tensor) -> tuple[Tensor, ...]:
-    cells = F.pixel_unshuffle(images, 2).unflatten(1, (-1, 4))  # N x C x 4 x h/2 x w/2
-    return cells.gather(2, places.expand(-1, cells.shape[1], -1, -1, -1)).unbind(2)
+    sides, corners = mean_at((0, 1), (1, 0), (1, 2), (2, 1)), mean_at((0, 0), (0, 2), (2, 0), (2, 2))
+    return sides + sharpness * (sides - corners)

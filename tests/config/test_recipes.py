@@ -13,7 +13,7 @@ RECIPES = [
     for path in sorted((ROOT / "options" / folder).glob("*.json"))
     if path.name != "default.json"
 ]
-FOR_A_CPU = ("small", "cpu")  # how the names of recipes begin that were run to the end
+FOR_A_CPU = ("small", "cpu", "noisy_only")  # how the names of recipes begin that were run to the end
 every_recipe = pytest.mark.parametrize("path", RECIPES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 
 

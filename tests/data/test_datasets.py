@@ -285,7 +285,7 @@ def test_start_reads_a_bounded_number_of_headers_and_no_pixels(photos, tmp_path,
         build("sr", photos, dataroot_L=photos)
     measured = []
     monkeypatch.setattr(dataset_base, "read_image", lambda *_: pytest.fail("decoded"))
-    monkeypatch.setattr(dataset_base, "image_size", lambda path: measured.append(path) or (50, 50))
+    monkeypatch.setattr(dataset_base, "image_size", lambda path, _: measured.append(path) or (50, 50))
     for number in range(2500):
         (photos / f"{number}.jpg").touch()
     assert len(build("dncnn", photos)) == 2503 and 500 <= len(measured) <= 1000

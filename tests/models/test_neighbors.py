@@ -1,21 +1,29 @@
 """Denoising from noisy images alone."""
 
 import numpy as np
+import pytest
 import torch
 
 from kairkit.media.imageio import read_image, write_image
-from models.model_neighbors import _neighbouring_places, _pixels_at
+from models.model_neighbors import from_neighbors
 from tests.support.harness import ROOT, draw_photos
 
 RECIPE = ROOT / "options/denoising/noisy_only.json"
 
 
-def test_each_pair_is_two_neighbours_of_one_cell():
-    grid = torch.stack(torch.meshgrid(torch.arange(32.0), torch.arange(48.0), indexing="ij"))[None]
-    first, second = _pixels_at(grid, _neighbouring_places(grid))
-    assert torch.equal(first // 2, grid[..., :16, :24]) and torch.equal(second // 2, first // 2)
-    assert ((first - second).abs().sum(1) == 1).all()
-    assert len(torch.cat([first % 2, second % 2], 1)[0].flatten(1).unique(dim=1).T) == 8
+@pytest.mark.parametrize("size", [(8, 10), (7, 9)])
+def test_the_target_shares_no_pixel_with_the_input(size):
+    images = torch.rand(2, 3, *size, requires_grad=True)
+    target = from_neighbors(images, 0.25)
+    target.square().sum().backward()
+    assert target.shape == images[..., ::2, ::2].shape
+    assert not images.grad[..., ::2, ::2].any() and images.grad[..., 1::2, :].all()
+
+
+def test_the_target_has_no_offset_and_at_full_sharpness_no_blur():
+    y, x = torch.meshgrid(torch.arange(12.0), torch.arange(12.0), indexing="ij")
+    for surface, sharpness in [(2 * y - x, 0), (y * y + 3 * x * x + x * y, 1)]:
+        assert torch.equal(from_neighbors(surface[None, None], sharpness)[0, 0, 1:, 1:], surface[2::2, 2::2])
 
 
 def test_the_recipe_learns_without_clean_images_and_scores_them_if_they_are_given(project):
@@ -29,4 +37,3 @@ def test_the_recipe_learns_without_clean_images_and_scores_them_if_they_are_give
     assert not project.metrics("test", "denoising_noisy_only")
     scores = project.scores(changes | {"datasets.test.dataroot_H": "test"}, opt=RECIPE)["mean"]
     assert 19.5 < scores["input_psnr"] < 21 and scores["psnr"] > scores["input_psnr"] + 5
-    project.train(changes | {"task": "odd", "datasets.train.H_size": 31}, opt=RECIPE).refused("H_size must be even")

@@ -6,6 +6,7 @@ import shlex
 import cv2
 import numpy as np
 import pytest
+import tifffile
 
 import kairkit
 from kairkit.core.moved import MOVED
@@ -41,6 +42,9 @@ def draw_stand_ins(folder):
         for frame in frames:
             video.write(frame)
         video.release()
+    (folder / "stacks").mkdir()
+    stack = np.random.default_rng(0).poisson(1000, (3, 2, 72, 80)).astype(np.uint16)
+    tifffile.imwrite(folder / "stacks/noisy.tif", stack, imagej=True, metadata={"axes": "TZYX"})
     cv2.imwrite(str(folder / "photo.jpg"), np.tile(frames[0], (2, 3, 1)))
 
 
@@ -87,6 +91,10 @@ def test_the_commands_run(page, tmp_path, monkeypatch):
         if "options/grounding/small.json" in words:
             changes["datasets.test.synthetic_scenes"] = 4
         project.command(script, *argv, *assignments(changes)).ok()
+    if page.stem == "science":
+        noisy, restored = (tifffile.TiffFile(tmp_path / name / "noisy.tif").series[0] for name in ("stacks", "restored"))
+        assert (restored.shape, restored.axes, restored.dtype) == (noisy.shape, noisy.axes, noisy.dtype)
+        assert restored.asarray().max() < 4096 and not np.array_equal(noisy.asarray(), restored.asarray())
     if page.stem in ("README", "python"):
         run_examples(page, tmp_path, monkeypatch)
 

@@ -74,4 +74,7 @@ def test_a_changed_signature_is_noticed(function, fault):
 def test_every_released_option_and_built_in_name_is_still_declared():
     declared = set(option_keys(json.loads((ROOT / "options" / "schema.json").read_text(encoding="utf-8"))))
     released = [line.removeprefix("option ") for line in LINES if line.startswith("option ")]
-    assert len(released) > 300 and [key for key in released if key not in declared] == []
+    with_names = {key.partition("=")[0] for key in declared if "=" in key}
+    # A key that lists no values any more takes any number.
+    widened = {key for key in released if key[-1].isdigit() and key.partition("=")[0] in declared - with_names}
+    assert len(released) > 300 and [key for key in released if key not in declared | widened] == []

@@ -36,7 +36,9 @@ def shrunk(path, scratch, steps):
     changes |= {f"netG.{key}": size for key, size in sizes.items() if key in opt["netG"]}
     for name, block in opt["datasets"].items():
         own = {"dataroot_H": name, "dataroot_L": None, "dataloader_num_workers": 0}
-        if "lq_patchsize" in block:
+        if block["dataset_type"] == "noisy":
+            own |= {"dataroot_H": None, "dataroot_L": name}
+        elif "lq_patchsize" in block:
             own |= {"lq_patchsize": 16, "H_size": 64}
         elif name == "train" and opt["netG"]["net_type"] == "swinir":
             own["H_size"] = 32
