@@ -31,7 +31,7 @@ def draw_stand_ins(folder):
     """The folders that the manual's commands name."""
     for seed, name in enumerate(("photos/train", "photos/test", "bursts/a", "bursts/b")):
         draw_photos(folder / name, 3, (72, 80), seed)
-    for name in ("denoising/train", "denoising/val", "sr/train", "sr/val"):
+    for name in ("denoising/train", "denoising/val", "sr/train", "sr/val", "noisy"):
         draw_photos(folder / "trainsets" / name, 2, (80, 80))
     for name in ("set12", "set5"):
         draw_photos(folder / "testsets" / name, 1)
