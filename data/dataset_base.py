@@ -27,7 +27,7 @@ Size = tuple[int, int]
 
 _SURVEYED_ITEMS = 1000
 _NOTICES = 10
-_DIM = 4096
+_DIM = 2**14
 _WORTH_CACHING_BYTES = 16_384  # a smaller image is decoded about as fast as its entry is mapped
 # Raise the number when `read_image` comes to give other pixels.
 _DECODER = f"image 2, Pillow {PIL.__version__}"

@@ -1,5 +1,8 @@
 """Noisy images without targets."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from pydantic import PositiveInt
 
@@ -21,6 +24,13 @@ class DatasetNoisy(DatasetL):
 
     Options = NoisyOptions
     cuts_patches = True
+
+    def __init__(self, opt: Mapping[str, Any]) -> None:
+        super().__init__(opt)
+        if opt.get("dataroot_H"):
+            self._notice(
+                f'dataroot_H ({opt["dataroot_H"]}) is not used: the dataset type "noisy" reads dataroot_L alone.'
+            )
 
     def inspect(self, item: int, sizes: list[Size]) -> str | None:
         (height, width), side = sizes[0], self.options.H_size

@@ -41,7 +41,7 @@ def _rising(given: Any) -> Any:
     return given
 
 
-DataRangeOption = Annotated[float | list[float] | None, pydantic.BeforeValidator(_rising)]
+DataRangeOption = Annotated[int | float | list[int | float] | None, pydantic.BeforeValidator(_rising)]
 
 
 class RunOptions(Options):

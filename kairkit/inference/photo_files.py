@@ -79,6 +79,9 @@ def restore_files(
 
 
 def _pages(image: ImageFile, restored: Callable[[Picture, str], Picture]) -> Iterator[Picture]:
+    if image.n_pages > 1:
+        height, width = image.series[0].size
+        logger.info(f"{image.path} has {image.n_pages:,} pages, the first of {width}x{height}.")
     firsts = {image.pages_of(number).start for number in range(len(image.series))}
     for page in tqdm(range(image.n_pages), unit="page", leave=False, disable=None if image.n_pages > 1 else True):
         yield restored(image.read(page, described=page in firsts), image.name_of(page))

@@ -46,6 +46,8 @@ class Depth:
         if depth.is_given:  # noise may pass the range, but not by as much again
             fits = depth.black - depth.span <= least and greatest <= depth.white + depth.span
             fault = f"far beyond the data_range of {depth.black:g} to {depth.white:g}"
+            if not fits and pixels.dtype == np.uint16 and not (pixels & 3).any():
+                fault += " (files that pack fewer bits are scaled up to 16, for a range of 65535)"
         else:
             fits = pixels.dtype.kind == "f" and least >= -_ROUNDING and greatest <= 1 + _ROUNDING
             fault = "and only floats within [0, 1] and 8 or 16 unsigned bits need no range"

@@ -17,7 +17,7 @@ from kairkit.media.depth import DataRange, Unsuited, in_usual_range
 from kairkit.media.formats import npy, png, tiff
 from kairkit.media.formats.pillow import PillowFile
 from kairkit.media.formats.series import MAX_PIXELS as MAX_PIXELS
-from kairkit.media.formats.series import ImageFile, naming_faults
+from kairkit.media.formats.series import ImageFile, doubts_about, naming_faults
 from kairkit.media.formats.tiff_writer import write_tiff
 from kairkit.media.picture import Picture as Picture
 from kairkit.media.picture import Turn, split_alpha
@@ -66,11 +66,9 @@ def open_image(path: StrPath, channels: int | None = None, *, grey_pages: bool =
         with naming_faults(name):
             image = _by_content(name, stack.enter_context(open_to_read(name)), channels, grey_pages, first_only)
         image.require_usable()
-        if left_out := max(series.left_out for series in image.series):
-            image.notices.append(
-                f"{name} has {left_out + 3} bands, and those after red, green and blue are left out. "
-                f"A network with n_channels {left_out + 3} takes them all."
-            )
+        if not isinstance(image, PillowFile):
+            doubts = (doubt for series in image.series for doubt in doubts_about(series, channels))
+            image.notices += [f"{name} {doubt}" for doubt in dict.fromkeys(doubts)]
         yield image
 
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -27,9 +28,9 @@ _READ_ONLY = (
 READ_SUFFIXES = tuple(dict.fromkeys((*IMAGE_SUFFIXES, *_READ_ONLY, *_WITH_PAGES)))
 
 _NO_PICTURES = (".txt", ".md", ".json", ".csv", ".xml", ".yaml", ".yml", ".log", ".ini", ".db", ".py", ".html", "")
-_TABLE_NAME = re.compile(r"labels|features|embeddings", re.IGNORECASE)
-_SMALLEST_SIDE_AMONG_PHOTOS = 16
-_WORTH_CACHING_BYTES = 2000 * 24  # the survey of so many files
+_TABLE_NAME = re.compile(r"(labels|masks|features|embeddings)(_[a-z]+)?\.npy$", re.IGNORECASE)
+_LEAST_SIDE = 16
+_WORTH_CACHING_BYTES = 2000 * 16  # the survey of so many files
 
 logger = logging.getLogger("train")
 _is_first_edition = ContextVar("is_first_edition", default=False)
@@ -60,8 +61,9 @@ def list_images(roots: StrPath | Iterable[StrPath]) -> list[str]:
 
 def _images_under(root: StrPath) -> list[str]:
     paths, others = sort_files(root, IMAGE_SUFFIXES if is_first_edition() else READ_SUFFIXES)
-    arrays = [path for path in paths if suffix_of(path) == ".npy" and path != os.fspath(root)]
-    strays = {path for path in arrays if _is_stray(path, among_photos=len(arrays) < len(paths))}
+    oddities = {path: _oddity(path) for path in paths if suffix_of(path) == ".npy" and path != os.fspath(root)}
+    usual = min(oddities.get(path, _Oddity.NONE) for path in paths)
+    strays = {path for path, oddity in oddities.items() if oddity > usual or oddity == _Oddity.NO_IMAGE}
     if len(strays) == len(paths):
         raise InputError(f"{root} holds no images: {some(paths, 3)} hold pickles, or arrays that are no pictures.")
     if strays:
@@ -70,16 +72,24 @@ def _images_under(root: StrPath) -> list[str]:
     return [path for path in paths if path not in strays]
 
 
-def _is_stray(path: str, among_photos: bool) -> bool:
-    """Labels and the like. A damaged array is left to the reader."""
+class _Oddity(IntEnum):
+    """Why an array may be labels or the like. It counts as an image unless something beside it is less odd."""
+
+    NONE = 0
+    SHAPE_OR_TYPE = 1
+    NAME = 2
+    NO_IMAGE = 3
+
+
+def _oddity(path: str) -> _Oddity:
     try:
         with open_image(path) as image:
             (series,) = image.series
-    except InputError as error:
-        return isinstance(error, Unusable)
-    is_like_a_table = min(series.size) < _SMALLEST_SIDE_AMONG_PHOTOS or series.dtype == np.int64
-    has_table_name = bool(_TABLE_NAME.search(os.path.basename(path)))
-    return (is_like_a_table or has_table_name) if among_photos else (is_like_a_table and has_table_name)
+    except InputError as error:  # a damaged one is left to the reader
+        return _Oddity.NO_IMAGE if isinstance(error, Unusable) else _Oddity.NONE
+    if _TABLE_NAME.search(path):
+        return _Oddity.NAME
+    return _Oddity.SHAPE_OR_TYPE if min(series.size) < _LEAST_SIDE or series.dtype == np.int64 else _Oddity.NONE
 
 
 def _announce_others(root: StrPath, paths: Sequence[str]) -> None:
@@ -122,8 +132,6 @@ class _Survey(NamedTuple):
     pages: int = 0
     """0 if the file does not open."""
     has_notices: int = 0
-    bands_with_alpha: int = 0
-    """0 unless alpha is left out."""
 
 
 def _survey(files: Sequence[str], channels: int | None) -> list[_Survey]:
@@ -131,15 +139,14 @@ def _survey(files: Sequence[str], channels: int | None) -> list[_Survey]:
 
     def of_file(path: str) -> _Survey:
         with suppress(InputError), open_image(path, channels, grey_pages=True) as image:
-            with_alpha = [series.bands for series in image.series if series.has_alpha and series.bands != channels]
-            return _Survey(image.n_pages, bool(image.notices), max(with_alpha, default=0))
+            return _Survey(image.n_pages, bool(image.notices))
         return _Survey()
 
     state = hashlib.sha256()
     for path in files:
         with suppress(OSError):
             state.update(file_key(path).encode(errors="surrogatepass"))
-    key = f"pages 1|{channels}|{len(files)}|{state.hexdigest()}"
+    key = f"pages 2|{channels}|{len(files)}|{state.hexdigest()}"
     known = cached_array(key, lambda: np.array([*map(of_file, files)], np.int64), min_bytes=_WORTH_CACHING_BYTES)
     # One that did not open may have been held by another program.
     return [_Survey(*row) if row[0] else of_file(path) for path, row in zip(files, known.tolist())]
@@ -154,8 +161,3 @@ def _announce_pages(surveys: Mapping[str, _Survey], channels: int | None) -> Non
             image.announce()
     if len(noticed) > 3:
         logger.warning(f"More files need such a notice: {some(noticed[3:], 3)}")
-    if with_alpha := {path: survey.bands_with_alpha for path, survey in surveys.items() if survey.bands_with_alpha}:
-        logger.warning(
-            f"The last band of {some(with_alpha, 3)} is marked as alpha, and is left out. "
-            f"If it is data, set n_channels to {max(with_alpha.values())}."
-        )

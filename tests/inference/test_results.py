@@ -198,9 +198,12 @@ class TestMetadata:
     def test_a_map_stays_in_its_place(self, tmp_path, raster_type, first_pixel):
         keys = (1, 1, 0, 1, 1025, 0, 1, raster_type)
         tags = [(33550, "d", 3, (10, 10, 0)), (33922, "d", 6, (0, 0, 0, 500, 900, 0)), (34735, "H", 8, keys)]
+        scale = '<Item name="SCALE" sample="0">0.0001</Item>'
+        tags.append((42112, "s", 0, f'<GDALMetadata>{scale}<Item name="STATISTICS_MEAN">5</Item></GDALMetadata>'))
         tifffile.imwrite(tmp_path / "a.tif", RGB, extratags=tags, datetime="2001:02:03 04:05:06")
         with tifffile.TiffFile(restored(tmp_path / "a.tif", DOUBLE, 3)) as tiff:
             found = [tiff.pages[0].tags[code].value for code in (33550, 33922, 34735, 306)]
+            assert tiff.pages[0].tags[42112].value == f"<GDALMetadata>{scale}</GDALMetadata>"
         assert found == [(5, 5, 0), (first_pixel, first_pixel, 0, 500, 900, 0), keys, "2001:02:03 04:05:06"]
 
 

@@ -92,7 +92,9 @@ def test_the_commands_run(page, tmp_path, monkeypatch):
             changes["datasets.test.synthetic_scenes"] = 4
         project.command(script, *argv, *assignments(changes)).ok()
     if page.stem == "science":
-        noisy, restored = (tifffile.TiffFile(tmp_path / name / "noisy.tif").series[0] for name in ("stacks", "restored"))
+        noisy, restored = (
+            tifffile.TiffFile(tmp_path / name / "noisy.tif").series[0] for name in ("stacks", "restored")
+        )
         assert (restored.shape, restored.axes, restored.dtype) == (noisy.shape, noisy.axes, noisy.dtype)
         assert restored.asarray().max() < 4096 and not np.array_equal(noisy.asarray(), restored.asarray())
     if page.stem in ("README", "python"):

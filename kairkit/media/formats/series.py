@@ -106,6 +106,32 @@ class Series:
         return replace(self, band_axis=axis) if self.shape[axis] == channels != 1 else self
 
 
+def doubts_about(series: Series, channels: int | None) -> Iterator[str]:
+    """Where a TIFF or an array may not be read as its owner means it. Each text follows the file's name."""
+    if series.left_out:
+        yield (
+            f"has {series.left_out + 3} bands, and those after red, green and blue are left out. "
+            f"A network with n_channels {series.left_out + 3} takes them all."
+        )
+    if series.is_planar and series.is_colour and channels == 1:
+        yield (
+            f"is marked as one colour image in {series.bands} planes, as tifffile marks any array of 3 or 4 pages. "
+            'If they are pages, save it with photometric="minisblack".'
+        )
+    if series.has_alpha and channels in (1, 3):
+        yield (
+            "has its last band marked as alpha, so the network does not get that. If it is data, set n_channels to "
+            f"{series.bands}, or save it without that mark."
+        )
+    if series.axes == "QYX" and series.band_axis is None:
+        pages, height, width = series.shape
+        if width < min(pages, height) or pages == height != width:
+            yield (
+                f"is read as {pages:,} pages of height {height:,} and width {width:,}. If its last axis counts bands "
+                "or pages, save it with that axis first."
+            )
+
+
 def _could_be_bands(shape: Sequence[int], channels: int | None) -> bool:
     """Whether the last of three unnamed axes is more likely bands than a width."""
     *others, last = shape

@@ -18,12 +18,13 @@ from kairkit.core.overlap import WhileAnyInside
 from kairkit.media.formats.series import MAX_PAGES, ImageFile, Index, Series, too_large
 from kairkit.media.formats.tiff_pages import Look, PageDecoder, look_of
 from kairkit.media.formats.tiff_tags import describe_tiff
-from kairkit.media.metadata import Metadata
+from kairkit.media.metadata import TIE_POINTS, TRANSFORMATION, Metadata
 
 MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 _WITH_AXES = ("shaped", "ome", "imagej", "lsm", "stk", "fluoview", "sis", "nih", "scanimage")
 _SURVEYS_KEPT = 64
+_SLACK_BYTES = 64
 
 
 @contextmanager
@@ -78,7 +79,7 @@ class TiffFile(ImageFile):
 
     @property
     def is_georeferenced(self) -> bool:
-        return self._tiff.is_geotiff and bool(self.describe(0)[1].georeference)
+        return self._tiff.is_geotiff and bool({TIE_POINTS, TRANSFORMATION} & self.describe(0)[1].georeference.keys())
 
     def cut(self, number: int, index: Index) -> np.ndarray:
         stored, series = self._stored[number], self.series[number]
@@ -124,7 +125,7 @@ def _survey(path: str, tiff: Any) -> _Survey:
         raise too_large(path, f"{MAX_PAGES:,} pages")
     stated, notice = _stated_pages(tiff), None
     if not _ends_properly(tiff):
-        if count > 1 or stated > 1 or _has_lost_tags(tiff):
+        if count > 1 or stated > 1 or _has_remains(tiff):
             raise ValueError(f"its pages break off after {count:,}")
         notice = "points to a second page that is not there, so it may be cut off. The first is read."
     flavour = "ome" if first.is_ome else "imagej" if first.is_imagej else None
@@ -166,12 +167,12 @@ def _ends_properly(tiff: Any) -> bool:
     return offset < tiff.filehandle.size and any(page.offset == offset for page in tiff.pages)  # a ring
 
 
-def _has_lost_tags(tiff: Any) -> bool:
-    """Such as OME's description, which lies at the end."""
-    tiff.filehandle.seek(tiff.pages.first.offset)
-    return struct.unpack(tiff.tiff.tagnoformat, tiff.filehandle.read(tiff.tiff.tagnosize))[0] > len(
-        tiff.pages.first.tags
-    )
+def _has_remains(tiff: Any) -> bool:
+    """Whether the beginning of another page follows the first. Some programs just write a wrong pointer."""
+    page = tiff.pages.first
+    ends = [*map(sum, zip(page.dataoffsets, page.databytecounts)), tiff.pages.next_page_offset]
+    ends += [tag.valueoffset + tag.valuebytecount for tag in page.tags.values()]
+    return tiff.filehandle.size - max(ends) > _SLACK_BYTES
 
 
 def _run(pages: Sequence[Any]) -> _Stored:

@@ -20,7 +20,9 @@ from kairkit.media.picture import TURNS, UNTURNED, Turn, turned_back
 
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.CFA)
 _COLOUR = (PHOTOMETRIC.RGB, PHOTOMETRIC.LINEAR_RAW)
-_JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
+# JPEG's and fax's pixels would depend on whether imagecodecs is there, and without it PackBits is slow.
+_BETTER_IN_PILLOW = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.PACKBITS)
+_IN_OPENCV = (COMPRESSION.NONE, COMPRESSION.LZW, COMPRESSION.PACKBITS, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE)
 _ORIENTATION = 274
 
 
@@ -117,9 +119,9 @@ class PageDecoder:
         key = page.keyframe
         if not look.is_plain:
             return self._converted(page, look)
-        decoders_differ = key.compression in _JPEG or look.bits == 1
-        if decoders_differ and (planes := self._by_others(page, look, samples)) is not None:
-            return planes  # the same pixels with and without imagecodecs
+        prefers_others = key.compression in _BETTER_IN_PILLOW or look.bits == 1
+        if prefers_others and (planes := self._by_others(page, look, samples)) is not None:
+            return planes
         try:
             return look.planes(page.asarray(maxworkers=1).reshape(key.shaped), layer)[..., :samples]
         except Exception as error:
@@ -186,6 +188,8 @@ class PageDecoder:
             return turned_back(pillow.planes_of(self._open_in_pillow(page), may_be_grey=False), look.turn)
 
     def _by_opencv(self, page: Any, look: Look) -> np.ndarray:
+        if page.keyframe.compression not in _IN_OPENCV:  # it would print its own complaints
+            raise ValueError
         self._require_whole(page)
         data = np.memmap(self._path, np.uint8, "r")
         _, found = cv2.imdecodemulti(data, cv2.IMREAD_UNCHANGED, range=(page.index, page.index + 1))

@@ -1,6 +1,7 @@
 """A TIFF's metadata: resolution, EXIF, georeference, and what ImageJ and OME say of an acquisition."""
 
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, BinaryIO
@@ -22,8 +23,9 @@ from kairkit.media.metadata import (
 )
 from kairkit.media.picture import UNTURNED
 
+_GDAL = 42112  # names, scales and offsets of bands
 UNITS = {RESUNIT.INCH: INCH, RESUNIT.CENTIMETER: CENTIMETRE}
-GEO_TYPES = {PIXEL_SCALE: "d", TIE_POINTS: "d", TRANSFORMATION: "d", GEO_KEYS: "H", 34736: "d", 34737: "s"}
+GEO_TYPES = {PIXEL_SCALE: "d", TIE_POINTS: "d", TRANSFORMATION: "d", GEO_KEYS: "H", 34736: "d", 34737: "s", _GDAL: "s"}
 
 _METRES = {"m": 1, "cm": 1e-2, "mm": 1e-3, "nm": 1e-9, "inch": INCH}
 _METRES |= dict.fromkeys(("um", "micron", "microns", "\u00b5m", "\u03bcm", "\\u00B5m"), 1e-6)
@@ -56,11 +58,13 @@ def describe_tiff(
         exif.pop(ExifTags.Base.ImageDescription, None)
     resolution, unit = _resolution(page, acquisition)
     grid = {tag: page.tags.valueof(tag) for tag in GEO_TYPES if tag in page.tags and look.turn == UNTURNED}
+    if isinstance(grid.get(_GDAL), str):
+        grid[_GDAL] = re.sub(r'\s*<Item name="STATISTICS_[^>]*>[^<]*</Item>', "", grid[_GDAL])
     metadata = Metadata(
         resolution=resolution[::-1] if resolution and look.turn[0] else resolution,
         unit=unit,
         exif=exif,
-        georeference=grid if grid.keys() & {TIE_POINTS, TRANSFORMATION} else {},
+        georeference=grid,
         acquisition=acquisition,
     )
     has_own_colours = look.is_plain or page.photometric in (PHOTOMETRIC.PALETTE, PHOTOMETRIC.YCBCR)
