@@ -185,6 +185,18 @@ def test_pillows_compressions_are_read_as_pillow_reads_them(tmp_path, compressio
     assert wanted.shape[:2] == (24, 20) and np.array_equal(read_picture(tmp_path / "a.tif").planes, wanted)
 
 
+@pytest.mark.parametrize(("photometric", "samples"), [("minisblack", 2), ("rgb", 4)])
+def test_compressed_planes_keep_their_alpha(tmp_path, photometric, samples):
+    planes = numbers((samples, 20, 24), "uint8")
+    packed = np.insert(planes, 0, 23, axis=2)  # in PackBits, each row is one run of 24 literal bytes
+    layout = {"photometric": photometric, "planarconfig": "separate", "extrasamples": ["unassalpha"], "metadata": None}
+    tifffile.imwrite(tmp_path / "a.tif", packed, **layout)
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as tiff:
+        tiff.pages[0].tags["ImageWidth"].overwrite(24)
+        tiff.pages[0].tags["Compression"].overwrite(tifffile.COMPRESSION.PACKBITS)
+    assert np.array_equal(read_picture(tmp_path / "a.tif").planes, planes.transpose(1, 2, 0))
+
+
 @pytest.mark.parametrize("suffix", [".tga", ".jp2", ".j2k", ".dds", ".pnm", ".pcx", ".sgi", ".avif"])
 def test_pillows_other_formats_are_listed_and_read(tmp_path, suffix):
     if suffix == ".avif" and ".avif" not in Image.registered_extensions():

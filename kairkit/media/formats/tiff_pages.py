@@ -167,7 +167,9 @@ class PageDecoder:
 
     @staticmethod
     def _suits_pillow(look: Look) -> bool:
-        return look.dtype == np.uint8 and (look.is_colour or look.samples == 1 + look.has_alpha)
+        """It loses the alpha of planar grey without an error."""
+        is_grey = look.samples == 1 + look.has_alpha and not look.is_planar
+        return look.dtype == np.uint8 and (look.is_colour or is_grey)
 
     @staticmethod
     def _suits_opencv(look: Look) -> bool:
