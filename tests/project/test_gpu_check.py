@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.harness import PATIENCE, ROOT
 
-EXTRAS = "h5py hypothesis matplotlib onnx onnxruntime onnxscript selenium skimage spandrel tensorboard tifffile timm"
+EXTRAS = "h5py hypothesis matplotlib onnx onnxruntime onnxscript selenium skimage spandrel tensorboard timm"
 
 pytestmark = pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 
