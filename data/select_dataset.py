@@ -19,6 +19,7 @@ _NAMES = {
     "kairkit.data.dataset_dpsr:DatasetDPSR": ("dpsr", "dnsr"),
     "kairkit.data.dataset_usrnet:DatasetUSRNet": ("usrnet", "usrgan"),
     "kairkit.data.dataset_blindsr:DatasetBlindSR": ("blindsr", "bsrnet", "bsrgan"),
+    "kairkit.data.dataset_realesrgan:DatasetRealESRGAN": ("realesrgan",),
     "kairkit.data.dataset_jpeg:DatasetJPEG": ("jpeg",),
     "kairkit.data.dataset_plain:DatasetPlain": ("plain",),
     "kairkit.data.dataset_plainpatch:DatasetPlainPatch": ("plainpatch",),

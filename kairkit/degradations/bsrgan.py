@@ -6,11 +6,12 @@ from functools import partial
 
 import cv2
 import numpy as np
-import torch
 from numpy.random import Generator
 
 from kairkit.degradations.kernels import anisotropic_gaussian, isotropic_gaussian, shift_for_decimation
+from kairkit.degradations.noise import standard_normal
 from kairkit.degradations.operations import blur, jpeg_round_trip
+from kairkit.degradations.sharpening import sharpen as sharpen
 from kairkit.media.arrays import single2uint, to_float
 from kairkit.media.resize import imresize_np
 
@@ -44,13 +45,6 @@ def bsrgan_plus(image: np.ndarray, rng: Generator, scale: int, shuffle_prob: flo
         operations = _shuffled(operations, rng)
     reduce = partial(_resize, height=image.shape[0] // scale, width=image.shape[1] // scale)
     return _apply([*operations, reduce, _jpeg], image, rng)
-
-
-def sharpen(image: np.ndarray) -> np.ndarray:
-    """An unsharp mask that spares smooth areas."""
-    residual = image - cv2.GaussianBlur(image, (51, 51), 8)
-    mask = cv2.GaussianBlur((np.abs(residual) * 255 > 10).astype(np.float32), (51, 51), 8)
-    return image + mask * ((image + 0.5 * residual).clip(0, 1) - image)
 
 
 def _apply(operations: list[Operation], image: np.ndarray, rng: Generator) -> np.ndarray:
@@ -97,17 +91,12 @@ def _noise_field(shape: tuple[int, ...], rng: Generator) -> np.ndarray:
     """Gaussian noise that is independent between channels, the same in all three, or correlated."""
     choice, sigma = rng.random(), int(rng.integers(2, 26)) / 255
     if choice < 0.4:
-        return sigma * _standard_normal(shape, rng)
+        return sigma * standard_normal(shape, rng)
     if choice < 0.8:
-        return cv2.cvtColor(sigma * _standard_normal(shape[:2], rng), cv2.COLOR_GRAY2RGB)
+        return cv2.cvtColor(sigma * standard_normal(shape[:2], rng), cv2.COLOR_GRAY2RGB)
     rotation = np.linalg.svd(rng.random((3, 3)))[0]
     variances, axes = np.linalg.eigh(np.abs(rotation.T @ np.diag(rng.random(3)) @ rotation))
-    return cv2.transform(_standard_normal(shape, rng), 25 / 255 * axes * np.sqrt(np.abs(variances)))
-
-
-def _standard_normal(shape: tuple[int, ...], rng: Generator) -> np.ndarray:
-    # Several times as fast as NumPy's own.
-    return torch.randn(shape, generator=torch.Generator().manual_seed(int(rng.integers(2**32)))).numpy()
+    return cv2.transform(standard_normal(shape, rng), 25 / 255 * axes * np.sqrt(np.abs(variances)))
 
 
 def _gaussian_noise(image: np.ndarray, rng: Generator) -> np.ndarray:
