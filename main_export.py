@@ -1,4 +1,4 @@
-"""Export a trained network: with BatchNorm folded, as ONNX, as int8 ONNX or as safetensors.
+"""Export a trained network: in its published keys, with BatchNorm folded, as ONNX, as int8 ONNX or as safetensors.
 
 python main_export.py --model_path 5000_G.pth --format onnx
 python main_export.py --opt options/denoising/dncnn.json --format int8 --output dncnn_int8.onnx
@@ -29,7 +29,13 @@ if TYPE_CHECKING:
     from kairkit.stream.loaders import TestLoader
 
 # What follows the source's name in the default output.
-ENDINGS = {"fused": "_fused.pth", "int8": "_int8.onnx", "onnx": ".onnx", "safetensors": ".safetensors"}
+ENDINGS = {
+    "fused": "_fused.pth",
+    "int8": "_int8.onnx",
+    "onnx": ".onnx",
+    "published": "_published.pth",
+    "safetensors": ".safetensors",
+}
 
 _CHECKPOINT_NAME = re.compile(r"\d+_[a-z0-9]+\.pth|.*_[GED]\.pth", re.IGNORECASE)
 
@@ -79,16 +85,17 @@ def spread_over(loader: TestLoader) -> Iterator[Mapping[str, Any]]:
 def choose_output(source: Path, kind: str, given: str | None) -> Path:
     from kairkit.core.folders import suffix_of
     from kairkit.run.checkpoints import Checkpoints
+    from kairkit.weights.addresses import is_fetched
 
     if suffix_of(source) == ".onnx":
         raise InputError(f"{source} is an export already. Give --model_path the weights that it was made from.")
     default = source.with_name(Path(source.name.removesuffix(".tar")).stem + ENDINGS[kind])
-    output = user_path(given) if given else default
+    output = user_path(given) if given else Path(default.name) if is_fetched(source) else default
     if output.is_dir():
         output /= default.name
     # Any other ending names a file of torch's.
     wanted, found = (suffix_of(path) if suffix_of(path) in ENDINGS.values() else None for path in (default, output))
-    if wanted != found:
+    if wanted != found and (kind, found) != ("published", ".safetensors"):
         raise InputError(f"--output {output}: the name of this format's file should end in {default.suffix}.")
     require_folder(output.parent)
     if output.exists() and output.samefile(source):
@@ -132,7 +139,7 @@ def start(args: argparse.Namespace) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = parser_with_options(__doc__, required=False)
-    parser.add_argument("--model_path", metavar="FILE", help="the weights; by default the run's newest")
+    parser.add_argument("--model_path", metavar="FILE", help="a file or an address; by default the run's newest")
     parser.add_argument("--format", required=True, choices=ENDINGS)
     parser.add_argument("--output", metavar="FILE", help="by default beside the weights")
     return exit_status(partial(start, parser.parse_args(argv)))

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from itertools import pairwise
+from typing import Literal
 
 import torch.nn.functional as F
 from pydantic import PositiveInt
@@ -123,12 +124,14 @@ class Discriminator_UNet(nn.Module):
     Args:
         input_nc: Channels of the image.
         ndf: Width of the first level.
+        skip_connection: Add each level's features on the way back up.
     """
 
     option_names = {"input_nc": "in_nc", "ndf": "base_nc"}
 
-    def __init__(self, input_nc: PositiveInt = 3, ndf: PositiveInt = 64) -> None:
+    def __init__(self, input_nc: PositiveInt = 3, ndf: PositiveInt = 64, skip_connection: bool = True) -> None:
         super().__init__()
+        self.skip_connection = skip_connection
         widths = [ndf, 2 * ndf, 4 * ndf, 8 * ndf]
         self.conv0 = conv(input_nc, ndf)
         self.conv1, self.conv2, self.conv3 = (
@@ -149,8 +152,57 @@ class Discriminator_UNet(nn.Module):
             skips.append(x)
             x = _act(down(x))
         for up in (self.conv4, self.conv5, self.conv6):
-            x = _act(up(F.interpolate(x, scale_factor=2, mode="bilinear"))) + skips.pop()
+            x = _act(up(F.interpolate(x, scale_factor=2, mode="bilinear")))
+            x = x + skips.pop() if self.skip_connection else x
         return self.conv9(_act(self.conv8(_act(self.conv7(x)))))
+
+
+class UNetDiscriminatorSN(Discriminator_UNet):
+    """`discriminator_unet` with BasicSR's arguments.
+
+    Args:
+        num_in_ch: Channels of the image.
+        num_feat: Width of the first level.
+        skip_connection: Add each level's features on the way back up.
+    """
+
+    option_names = {}
+
+    def __init__(self, num_in_ch: PositiveInt = 3, num_feat: PositiveInt = 64, skip_connection: bool = True) -> None:
+        super().__init__(num_in_ch, num_feat, skip_connection)
+
+
+class VGGStyleDiscriminator(nn.Module):
+    """One score for an image of a fixed size, in BasicSR's keys.
+
+    Args:
+        num_in_ch: Channels of the image.
+        num_feat: Width of the first level.
+        input_size: The side of the image.
+    """
+
+    def __init__(
+        self, num_in_ch: PositiveInt = 3, num_feat: PositiveInt = 64, input_size: Literal[128, 256] = 128
+    ) -> None:
+        super().__init__()
+        self.input_size = input_size
+        levels = 5 if input_size == 128 else 6
+        for index, layer in enumerate(_vgg_convolutions(num_in_ch, num_feat, levels)):
+            self.add_module(f"conv{index // 2}_{index % 2}", layer)
+            if index:
+                layer.bias = None
+                self.add_module(f"bn{index // 2}_{index % 2}", nn.BatchNorm2d(layer.out_channels))
+        self.linear1 = nn.Linear(8 * num_feat * 4 * 4, 100)
+        self.linear2 = nn.Linear(100, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[-2:] != (self.input_size, self.input_size):
+            raise _wrong_size(self, x, f"{self.input_size} x {self.input_size} patches")
+        first, *body, _, _ = self.children()
+        x = _act(first(x))
+        for convolution, norm in zip(body[::2], body[1::2]):
+            x = _act(norm(convolution(x)))
+        return self.linear2(_act(self.linear1(x.flatten(1))))
 
 
 def _vgg_convolutions(in_nc: int, base_nc: int, levels: int) -> list[nn.Conv2d]:

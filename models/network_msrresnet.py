@@ -7,10 +7,12 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from kairkit.nn.limits import Limits
+from kairkit.weights.layouts import Layout
 
 from .parts.layers import (
     ActMode,
     ResBlock,
+    ScaledResBlock,
     UpsampleMode,
     chain,
     conv,
@@ -20,6 +22,8 @@ from .parts.layers import (
     start_small,
     upsampling_factors,
 )
+
+_NAMES = {"kair": ("recon_trunk", "HRconv"), "basicsr": ("body", "conv_hr")}  # of the two parts whose keys differ
 
 
 class MSRResNet0(nn.Module):
@@ -72,6 +76,7 @@ class MSRResNet1(nn.Module):
     """
 
     option_names = {"upscale": "scale"}
+    _layout = "kair"
 
     def __init__(
         self,
@@ -91,29 +96,56 @@ class MSRResNet1(nn.Module):
         self.upscale = upscale
         self.step = upsampling_factors(upscale)[0]
         self.conv_first = conv(in_nc, nc)
-        self.recon_trunk = nn.Sequential(*(_ResidualBlock(nc) for _ in range(nb)))
+        trunk, full_size = _NAMES[self._layout]
+        self.add_module(trunk, nn.Sequential(*(ScaledResBlock(nc) for _ in range(nb))))
         self.upconv1 = conv(nc, nc * self.step**2)
         self.upconv2 = conv(nc, nc * 4) if upscale == 4 else None
-        self.HRconv = conv(nc, nc)
+        self.add_module(full_size, conv(nc, nc))
         self.conv_last = conv(nc, out_nc)
         self.act = nn.LeakyReLU(0.1, inplace=True)
         start_small(self)
         self.limits = Limits(in_nc, out_nc, upscale, reach=2 * nb + 3)
 
     def forward(self, x: Tensor) -> Tensor:
-        features = self.recon_trunk(self.act(self.conv_first(x)))
+        trunk, full_size = (getattr(self, name) for name in _NAMES[self._layout])
+        features = trunk(self.act(self.conv_first(x)))
         features = self.act(F.pixel_shuffle(self.upconv1(features), self.step))
         if self.upconv2 is not None:
             features = self.act(F.pixel_shuffle(self.upconv2(features), 2))
-        detail = self.conv_last(self.act(self.HRconv(features)))
+        detail = self.conv_last(self.act(full_size(features)))
         return detail + F.interpolate(x, scale_factor=self.upscale, mode="bilinear")
 
+    def key_layouts(self) -> list[Layout]:
+        blocks = range(len(getattr(self, _NAMES[self._layout][0])))
+        inner = [f"{block}.conv{layer}" for block in blocks for layer in (1, 2)]
+        steps = ["upconv1"] + ["upconv2"] * (self.upconv2 is not None)
+        return [
+            Layout(name, ["conv_first", *(f"{trunk}.{layer}" for layer in inner), *steps, full_size, "conv_last"])
+            for name, (trunk, full_size) in _NAMES.items()
+        ]
 
-class _ResidualBlock(nn.Module):
-    def __init__(self, nc: int) -> None:
-        super().__init__()
-        self.conv1 = conv(nc, nc)
-        self.conv2 = conv(nc, nc)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.conv2(F.relu(self.conv1(x), inplace=True))
+class MSRResNet(MSRResNet1):
+    """`msrresnet1` with BasicSR's arguments and keys.
+
+    Args:
+        num_in_ch: Channels of the input.
+        num_out_ch: Channels of the output.
+        num_feat: Width.
+        num_block: Number of residual blocks.
+        upscale: Enlargement: 2, 3 or 4. By default `scale`.
+    """
+
+    option_names = {}
+    usual_wrapper = "params"
+    _layout = "basicsr"
+
+    def __init__(
+        self,
+        num_in_ch: PositiveInt = 3,
+        num_out_ch: PositiveInt = 3,
+        num_feat: PositiveInt = 64,
+        num_block: PositiveInt = 16,
+        upscale: PositiveInt = 4,
+    ) -> None:
+        super().__init__(num_in_ch, num_out_ch, num_feat, num_block, upscale)

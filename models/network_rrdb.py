@@ -6,6 +6,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from kairkit.nn.limits import Limits
+from kairkit.weights.layouts import Layout, rrdb_layouts
 
 from .parts.layers import ActMode, ResidualInResidual, UpsampleMode, chain, enlarging_tail, local_reach, residual_trunk
 
@@ -50,6 +51,11 @@ class RRDB(nn.Module):
             enlarging_tail(nc, out_nc, upscale, act_mode, upsample_mode, bias=True),
         )
         self.limits = Limits(in_nc, out_nc, upscale, reach=local_reach(nb * ResidualInResidual.reach + 4, act_mode))
+        is_published = (act_mode, upsample_mode) == ("L", "upconv") and upscale in (2, 4)
+        self._layout_sizes = (nb, upscale // 2) if is_published else None
+
+    def key_layouts(self) -> list[Layout]:
+        return rrdb_layouts(*self._layout_sizes) if self._layout_sizes else []
 
     def forward(self, x: Tensor) -> Tensor:
         return self.model(x)

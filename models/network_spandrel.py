@@ -1,29 +1,40 @@
 """Any image-to-image architecture that spandrel knows, as a network that can be trained."""
 
 import copy
+import json
+import logging
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
 from types import ModuleType
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kairkit.core.errors import InputError, did_you_mean, import_extra, raise_if_out_of_memory
 from kairkit.core.files import user_path
 from kairkit.nn.limits import Limits
-from kairkit.weights.files import read_weights
+from kairkit.nn.modes import evaluation_mode
+from kairkit.weights.addresses import local_file
+from kairkit.weights.description import described_network
+from kairkit.weights.files import Weights, read_weights
+from kairkit.weights.layouts import ORIGIN, Layout, closest_renaming, rrdb_layouts
 
 from .select_network import plain_json
 
+logger = logging.getLogger("train")
+
+_PROBE_SIDE = 64
 _TABLES = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
 
 
 class SpandrelNetwork(nn.Module):
-    """The network in a checkpoint, as spandrel recognises it. Its weights keep spandrel's keys.
+    """The network in a checkpoint, as spandrel recognises it, or a new one of spandrel's. It keeps spandrel's keys.
 
     Args:
-        checkpoint: The file that gives the architecture and the first weights.
+        checkpoint: The file or address that gives the architecture and the first weights.
         architecture: Without a checkpoint, the name of spandrel's class, such as HAT.
         arguments: The keyword arguments of that class.
     """
@@ -32,14 +43,14 @@ class SpandrelNetwork(nn.Module):
         self, checkpoint: str | None = None, architecture: str | None = None, arguments: dict[str, Any] | None = None
     ) -> None:
         super().__init__()
-        if checkpoint:
-            # spandrel's own reader would run TorchScript files.
-            tensors = read_weights(user_path(checkpoint), "params_ema").tensors
+        # spandrel's own reader would run TorchScript files.
+        weights = read_weights(user_path(local_file(checkpoint)), "params_ema") if checkpoint else None
+        if weights:
+            descriptor = _descriptor_of_file(weights)
         elif architecture:
-            tensors = _construct(architecture, arguments or {}).state_dict()
+            descriptor = _descriptor_around(_construct(architecture, arguments or {}))
         else:
             raise ValueError("checkpoint is required: the weights file whose architecture spandrel should recognise")
-        descriptor = recognise(tensors)
         if descriptor is None:
             raise ValueError(f"spandrel knows no image-to-image architecture that fits {checkpoint or architecture}")
 
@@ -58,7 +69,25 @@ class SpandrelNetwork(nn.Module):
             minimum=max(sizes.minimum, 1),
             grid=sizes.multiple_of,
         )
+        if weights and (origin := weights.origin(closest_renaming(weights.tensors, self).name)):
+            vars(self)[ORIGIN] = origin
         self.train()
+
+    @staticmethod
+    def section_as_trained(section: dict[str, Any], path: str) -> dict[str, Any]:
+        """For testing or resuming. Weights of format 1 were trained with the arguments that their shapes tell."""
+        trained, name = described_network(path)[1], section.get("architecture")
+        if section.get("checkpoint") or not name or trained.get("architecture") != name:
+            return section
+        with torch.random.fork_rng(devices=[]):
+            model = _construct(name, section.get("arguments") or {})
+            given, then = _arguments_of(model), trained.get("arguments") or {}
+            guessed = given != then and recognise(model.state_dict())
+        if not guessed or _arguments_of(guessed.model) != then:
+            return section
+        kept = json.dumps({key: value for key, value in then.items() if value != given.get(key)})
+        logger.warning(f"{path} was trained with the arguments {kept}, which are kept in place of netG's.")
+        return section | {"arguments": then}
 
     def train(self, mode: bool = True) -> "SpandrelNetwork":
         self.descriptor.model.training = mode
@@ -69,7 +98,8 @@ class SpandrelNetwork(nn.Module):
         columns, rows = self.descriptor.size_requirements.get_padding(width, height)
         x = F.pad(x, (0, columns, 0, rows), "reflect" if rows < height and columns < width else "replicate")
         # Calling the descriptor itself would clamp the output and turn gradients off.
-        output = self.descriptor._call_fn(self._model(), x)
+        with _traceable(self._model()) if torch.compiler.is_exporting() else nullcontext(self._model()) as model:
+            output = self.descriptor._call_fn(model, x)
         return output[..., : height * self.descriptor.scale, : width * self.descriptor.scale]
 
     def _model(self) -> nn.Module:
@@ -84,6 +114,12 @@ class SpandrelNetwork(nn.Module):
         """A file's tensors under this network's keys: spandrel renames those of Real-ESRGAN and a few others."""
         descriptor = None if tensors.keys() == self.state_dict().keys() else recognise(tensors)
         return tensors if descriptor is None else descriptor.model.state_dict()
+
+    def key_layouts(self) -> list[Layout]:
+        arguments = self.resolved_options["arguments"]
+        if self.resolved_options["architecture"] != "ESRGAN":
+            return []
+        return rrdb_layouts(arguments["num_blocks"], arguments["scale"].bit_length() - 1)
 
 
 def recognise(tensors: Mapping[str, Tensor]) -> Any:
@@ -101,7 +137,54 @@ def options_of(descriptor: Any) -> dict[str, Any]:
     """The options that build the descriptor's network again without its file."""
     model = descriptor.model
     name = next(name for name, kind in _architectures().items() if kind is type(model))
-    return {"architecture": name, "arguments": _without_paths(plain_json(model.hyperparameters))}
+    return {"architecture": name, "arguments": _arguments_of(model)}
+
+
+def _arguments_of(model: Any) -> dict[str, Any]:
+    return _without_paths(plain_json(model.hyperparameters))
+
+
+def _descriptor_of_file(weights: Weights) -> Any:
+    """A file of ours says what its shapes do not."""
+    spec = (weights.description or {}).get("options", {}).get("netG") or {}
+    if spec.get("net_type") == "spandrel" and spec.get("architecture"):
+        model = _construct(spec["architecture"], spec.get("arguments") or {})
+        if model.state_dict().keys() == weights.tensors.keys():
+            model.load_state_dict(weights.tensors)
+            return _descriptor_around(model)
+    return recognise(weights.tensors)
+
+
+def _descriptor_around(model: nn.Module) -> Any:
+    """spandrel tells how to call a network only by recognising its weights, and builds another from their shapes."""
+    descriptor = recognise(model.state_dict())
+    if descriptor is None or type(descriptor.model) is not type(model):
+        return _probed(model)
+    descriptor._model = model
+    return descriptor
+
+
+def _probed(model: nn.Module) -> Any:
+    """For arguments that spandrel would not recognise, such as Compact's leaky ReLU."""
+    channels = next((layer.in_channels for layer in model.modules() if isinstance(layer, nn.Conv2d)), 3)
+    try:
+        with evaluation_mode(model):
+            _, out_channels, side, _ = model(torch.zeros(1, channels, _PROBE_SIDE, _PROBE_SIDE)).shape
+    except (RuntimeError, TypeError, ValueError, AttributeError, AssertionError) as error:
+        raise_if_out_of_memory(error)
+        return None
+    sizes = {"scale": side // _PROBE_SIDE, "input_channels": channels, "output_channels": out_channels}
+    return _spandrel().ImageModelDescriptor(model, model.state_dict(), None, "SR", [], False, False, **sizes)
+
+
+@contextmanager
+def _traceable(model: nn.Module) -> Iterator[nn.Module]:
+    """SPAN folds its branches anew in each pass, which cannot be traced. The passes before a trace have done that."""
+    with ExitStack() as stack:
+        for module in (module for module in model.modules() if hasattr(module, "update_params")):
+            vars(module)["update_params"] = bool
+            stack.callback(vars(module).pop, "update_params")
+        yield copy.copy(model)  # it would keep the trace's stand-in for its mean
 
 
 def _construct(name: str, arguments: dict[str, Any]) -> nn.Module:

@@ -6,8 +6,10 @@ from typing import Any
 from kairkit.config.registry import Choice, Declaration, Registry
 from kairkit.core.errors import InputError
 from kairkit.core.project import project_of
+from kairkit.weights.addresses import fetch_starting_weights
 from kairkit.weights.files import read_weights
 
+from .infer_network import infer_network
 from .model_base import ModelBase
 from .project_base import ProjectBase
 from .project_task import define_project_task
@@ -47,6 +49,8 @@ def task_declarations(opt: Mapping[str, Any]) -> tuple[Declaration, ...]:
 
 def define_Model(opt: dict[str, Any]) -> ModelBase:
     """The task, built but not yet through `init_train`."""
+    if opt.get("is_train"):
+        fetch_starting_weights(opt.get("path") or {})
     if folder := project_of(opt):
         return define_project_task(opt, folder)
     return MODELS.resolve(opt["model"])(opt)
@@ -61,8 +65,6 @@ def load_Model(opt: dict[str, Any]) -> ModelBase:
 
 def infer_options(path: str, param_key: str = "params") -> dict[str, Any]:
     """Options that run foreign restoration weights, as far as their keys and shapes tell."""
-    from .infer_network import infer_network
-
     try:
         block = infer_network(read_weights(path, param_key).tensors)
     except InputError as error:

@@ -4,7 +4,8 @@ import functools
 import inspect
 import json
 from collections.abc import Iterator, Mapping
-from pathlib import PureWindowsPath
+from contextlib import suppress
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import pydantic
@@ -42,6 +43,10 @@ class GeneratorInitOptions(InitOptions):
     unused_keys = frozenset({"scale", "gc", "ng", "reduction", "act_mode", "upsample_mode", "downsample_mode", "bias"})
 
 
+class BasicSRInitOptions(InitOptions):
+    unused_keys = frozenset({"scale"})
+
+
 class RangeOptions(Options):
     input_range: PositiveFloat = 1
     """White as the weights know it: 255 for those trained on 0 to 255. The network's first input is multiplied by it,
@@ -67,8 +72,9 @@ def _network_options(factory: Any) -> type[Options]:
 
 
 def _declarations(init_options: type[InitOptions], factory: Any) -> Iterator[Declaration]:
-    yield Block((), _network_options(factory))
-    yield Block((), init_options)
+    """The keys that KAIR's files carry for all networks pass in silence, unless this one has BasicSR's names."""
+    yield Block((), options := _network_options(factory))
+    yield Block((), BasicSRInitOptions if "num_in_ch" in options.model_fields else init_options)
 
 
 network_declarations = functools.partial(_declarations, GeneratorInitOptions)
@@ -100,6 +106,10 @@ NETWORKS = Registry(
         "drunet": "kairkit.models.network_unet:UNetRes",
         "usrnet": "kairkit.models.network_usrnet:USRNet",
         "swinir": "kairkit.models.network_swinir:SwinIR",
+        "BasicSR_RRDBNet": "kairkit.models.network_rrdbnet:BasicSRRRDBNet",
+        "SRVGGNetCompact": "kairkit.models.network_srvgg:SRVGGNetCompact",
+        "MSRResNet": "kairkit.models.network_msrresnet:MSRResNet",
+        "EDSR": "kairkit.models.network_edsr:EDSR",
         "spandrel": "kairkit.models.network_spandrel:SpandrelNetwork",
     },
     _restorer_declarations,
@@ -116,6 +126,8 @@ DISCRIMINATORS = Registry(
         "discriminator_vgg_128": "kairkit.models.network_discriminator:Discriminator_VGG_128",
         "discriminator_vgg_192": "kairkit.models.network_discriminator:Discriminator_VGG_192",
         "discriminator_vgg_128_SN": "kairkit.models.network_discriminator:Discriminator_VGG_128_SN",
+        "UNetDiscriminatorSN": "kairkit.models.network_discriminator:UNetDiscriminatorSN",
+        "VGGStyleDiscriminator": "kairkit.models.network_discriminator:VGGStyleDiscriminator",
     },
     functools.partial(_declarations, DiscriminatorInitOptions),
 )
@@ -133,6 +145,8 @@ def define_G(opt: Mapping[str, Any], registry: Registry | None = None, **derived
     registry = registry or (CLASSIFIERS if str(given.get("net_type")).lower() in CLASSIFIERS.entries else NETWORKS)
     block = derived | given
     paths = opt.get("path") or {}
+    if (path := paths.get("pretrained_netG")) and (not opt.get("is_train") or _is_checkpoint(path, paths)):
+        block = _as_trained(block, registry, path)
     network = build_network(block, registry, download=not any(paths.get(key) for key in _WEIGHT_FILES))
     if opt.get("is_train"):
         initialize(network, InitOptions.read(block, where="netG"))
@@ -204,6 +218,18 @@ def plain_json(values: Mapping[str, Any]) -> dict[str, Any]:
         except (TypeError, ValueError):
             continue
     return plain
+
+
+def _is_checkpoint(path: str, paths: Mapping[str, Any]) -> bool:
+    return Path(path).parent == Path(paths.get("models") or path)
+
+
+def _as_trained(block: dict[str, Any], registry: Registry, path: str) -> dict[str, Any]:
+    """A built-in network may have to build the weights of an earlier format otherwise than its options say."""
+    factory = registry.resolve(name) if (name := registry.built_in(block.get("net_type"))) else None
+    with suppress(InputError):  # building and loading come next, and say what is wrong
+        return getattr(factory, "section_as_trained", lambda *_: block)(block, path)
+    return block
 
 
 def _option_values(factory: Any, block: dict[str, Any], section: str) -> dict[str, Any]:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # in a checkout the scripts lie beside the package
 else:
     from kairkit import main_export, main_test, main_train
 
-Format = Literal["fused", "int8", "onnx", "safetensors"]
+Format = Literal["fused", "int8", "onnx", "published", "safetensors"]
 
 _ABSENT: Any = object()  # a variable that is None by mistake must not start a command
 

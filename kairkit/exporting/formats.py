@@ -31,8 +31,9 @@ from kairkit.inference.agreement import HOOK, has_own_hook, require_agreement
 from kairkit.nn.onnx import WholeGraph
 from kairkit.run.evaluation import evaluate
 from kairkit.run.report.terminal import format_score
-from kairkit.weights.files import read_weights, save_weights
+from kairkit.weights.files import read_weights, save_as_published, save_weights
 from kairkit.weights.folding import fold_batchnorm
+from kairkit.weights.layouts import Origin
 
 Batches = Callable[[], Iterable[Mapping[str, Any]]]
 
@@ -51,6 +52,10 @@ class ExportOptions(Options):
     """Samples from which `int8` takes the range of each layer's output."""
     timing_rounds: PositiveInt = 5
     """How often `int8` and float ONNX are timed in turn."""
+    layout: str | None = None
+    """For `published`: the keys to write, such as `basicsr`. By default those that the network came in."""
+    wrapper: str | None = None
+    """For `published`: the key to put the weights under, or `""` for none. By default as they came."""
 
 
 @dataclass
@@ -110,6 +115,19 @@ class Export:
 
     def safetensors(self, draft: Path) -> None:
         save_weights(draft, self.network, self._description(self.network))
+        self._check_same_weights(draft)
+
+    def published(self, draft: Path) -> None:
+        origin = Origin.of(self.network)._replace(
+            **self.options.model_dump(include={"layout", "wrapper"}, exclude_none=True)
+        )
+        layout, prefix, wrapper = save_as_published(draft, self.network, self._description(self.network), origin)
+        keys = f"the keys of the {layout} layout" if layout else "the network's own keys"
+        after, under = f", after '{prefix}'" * bool(prefix), f"under '{wrapper}'" if wrapper else "without a wrapper"
+        self.say(f"The file has {keys}{after}, {under}.")
+        self._check_same_weights(draft)
+
+    def _check_same_weights(self, draft: Path) -> None:
         if self._call is not None:
             self._check_exact(draft)
             return
@@ -248,7 +266,7 @@ class Export:
         return self.task.describe_weights(network, "G") | origin
 
 
-_FORMATS = {"fused": Export.fused, "safetensors": Export.safetensors, "onnx": Export.onnx, "int8": Export.int8}
+_FORMATS = {name: getattr(Export, name) for name in ("fused", "safetensors", "published", "onnx", "int8")}
 
 
 def noise_and_spread(pairs: Sequence[tuple[Tensor, Tensor]]) -> tuple[float, float]:

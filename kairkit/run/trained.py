@@ -13,6 +13,7 @@ from kairkit.core.errors import InputError
 from kairkit.run.checkpoints import Checkpoints
 from kairkit.run.journal import Journal
 from kairkit.run.waiting import successor_of
+from kairkit.weights.addresses import local_file
 from kairkit.weights.files import read_description
 from kairkit.weights.onnx import is_onnx
 from kairkit.weights.tensorfile import load_tensors
@@ -34,6 +35,7 @@ def trained_options(
     `layers` holds the option file, if there is one. Otherwise the weights describe themselves, or `infer` does.
     Likewise `meta_of` gives the training set's `meta` from the options, for weights that do not hold it.
     """
+    model_path = model_path and local_file(model_path, bare_names=True)
     if opt_path is None:
         if layers.project:
             raise InputError("--project needs --opt, with the option file that the project's code is to get.")
@@ -109,7 +111,7 @@ def newest_weights(opt: Mapping[str, Any]) -> str:
     if checkpoint is None or "G" not in checkpoint.files:
         if not faults and (pretrained := opt["path"]["pretrained_netG"]):
             logger.info(f"{folder} holds no checkpoint, so pretrained_netG is used.")
-            return pretrained
+            return local_file(pretrained, bare_names=True)
         raise InputError(f"{folder} holds no weights of this run. Train it first, or give --model_path.")
     label = journal.better_label() if journal and "E" in checkpoint.files else "G"
     reason = ", as it scored better than G at the last validation" if label == "E" else ""

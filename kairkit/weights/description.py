@@ -12,6 +12,7 @@ from kairkit.config.user_code import is_reference
 from kairkit.core.errors import InputError
 from kairkit.core.files import StrPath
 from kairkit.weights.files import read_description
+from kairkit.weights.layouts import is_same_network
 
 logger = logging.getLogger("train")
 
@@ -28,7 +29,7 @@ _UNSEEN = {
     "net_type": _Unseen("in testing", lambda name: None if is_reference(str(name)) else str(name).lower()),
     "act_mode": _Unseen("in testing", lambda mode: str(mode)[-1:].lower()),  # a BatchNorm may have been folded since
     "img_range": _Unseen("in testing"),
-    "input_range": _Unseen("in testing"),
+    **{key: _Unseen("in testing") for key in ("input_range", "act_type", "res_scale", "rgb_mean")},
     "backbone.variant": _Unseen("always", lambda name: str(name).startswith("tf")),  # folding and rounding keep it
     **{f"backbone.{key}": _Unseen("always") for key in ("stride_on", "padding", "bn_eps", "strides", "downsample")},
 }
@@ -71,6 +72,8 @@ def require_same_network(network: nn.Module, path: StrPath, *, testing: bool = F
     if is_reference(str(trained.get("net_type"))) and trained["net_type"] == built.get("net_type"):
         keys = dict.fromkeys([*trained, *built])  # what `**kwargs` takes is in a spec only where it is given
         trained, built = keys | dict(trained), keys | dict(built)
+    if trained.get("net_type") != built.get("net_type") and is_same_network(trained, built):
+        trained = {"net_type": built["net_type"], "input_range": trained.get("input_range")}
     texts = []
     for key, old, new in spec_differences(trained, built):
         rule = _UNSEEN.get(key, _Unseen("never"))

@@ -3,7 +3,8 @@
 import json
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections import OrderedDict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from kairkit.core.files import StrPath, atomic_write
 from kairkit.core.folders import suffix_of
 from kairkit.weights.folding import can_fold, fold_batchnorm
 from kairkit.weights.keys import SCORES, Match, Tensors, match_tensors, prefixes_holding, stored_state, under_prefix
+from kairkit.weights.layouts import ORIGIN, Origin, closest_renaming, renamings
 from kairkit.weights.onnx import is_onnx, onnx_description
 from kairkit.weights.tensorfile import DESCRIPTION_KEY, load_tensors
 
@@ -36,6 +38,18 @@ class Weights:
     """The key under which the file held the tensors."""
     others: tuple[str, ...] = ()
     """The keys of the file's other sets of weights."""
+    parallel_prefix: str = ""
+    """What was taken off each key."""
+
+    def origin(self, layout: str = "", prefix: str = "") -> Any:
+        """How a network with these tensors was published, as a dict. A file of ours passes on what it was told."""
+        if self.description:
+            return self.description.get(ORIGIN)
+        return Origin(layout, self.parallel_prefix + prefix, self.wrapper or "")._asdict()
+
+
+class Misfit(InputError):
+    """The file holds another network."""
 
 
 def read_weights(path: StrPath, param_key: str | None = "params") -> Weights:
@@ -52,7 +66,9 @@ def read_weights(path: StrPath, param_key: str | None = "params") -> Weights:
         key: value for key, value in state.items() if _is_entry(key, value) and not key.endswith(_PROFILER_COUNTERS)
     }
     others = tuple("/".join(other) for other in sets if other)
-    return Weights(_strip_parallel(tensors), _description(state, path), "/".join(keys) or None, others)
+    bare = _strip_parallel(tensors)
+    stripped = next((key.removesuffix(short) for key, short in zip(tensors, bare)), "")
+    return Weights(bare, _description(state, path), "/".join(keys) or None, others, stripped)
 
 
 def read_description(path: StrPath, param_key: str | None = "params") -> dict[str, Any]:
@@ -64,7 +80,23 @@ def save_weights(
     path: StrPath, network: nn.Module, description: dict[str, Any] | None = None, wrapper: str | None = None
 ) -> None:
     """Write a state dict, bare or under `wrapper`, or safetensors if the name ends so. Equal weights, equal bytes."""
-    state = network.state_dict()
+    _save(path, network.state_dict(), description, wrapper)
+
+
+def save_as_published(path: StrPath, network: nn.Module, description: dict[str, Any], origin: Origin) -> Origin:
+    """As `save_weights`, in other keys and a wrapper. Returns those that the file has."""
+    own, known = network.state_dict(), {renaming.name: renaming for renaming in renamings(network)}
+    if origin.layout and origin.layout not in known:
+        raise InputError(f'it has no layout "{origin.layout}", only {some(filter(None, known)) or "its own keys"}')
+    renaming = known[origin.layout or next(iter(known))]
+    origin = Origin(renaming.name, origin.prefix, origin.wrapper * (suffix_of(path) != ".safetensors"))
+    state = OrderedDict((origin.prefix + key, tensor) for key, tensor in renaming.outward(own).items())
+    vars(state)["_metadata"] = vars(own)["_metadata"]
+    _save(path, state, description | {ORIGIN: origin._asdict()}, origin.wrapper)
+    return origin
+
+
+def _save(path: StrPath, state: dict[str, Any], description: dict[str, Any] | None, wrapper: str | None) -> None:
     for key, tensor in state.items():
         if isinstance(tensor, torch.Tensor):  # a module's extra state may be anything
             state[key] = tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
@@ -77,7 +109,9 @@ def save_weights(
             return
         if text:  # other tools would trip over an extra key or a wrapper, but pass over `_metadata`
             vars(state)["_metadata"][DESCRIPTION_KEY] = {"description": text}
-        torch.save({wrapper: state} if wrapper else state, file)
+        for key in reversed(wrapper.split("/") if wrapper else ()):
+            state = {key: state}
+        torch.save(state, file)
 
 
 def load_weights(
@@ -97,8 +131,10 @@ def load_weights(
     if {key.partition(".")[0] for key in network.state_dict()} == {"module"}:
         network = network.get_submodule("module")  # its file has just lost this prefix
     source = f"{path} ('{weights.wrapper}')" if weights.wrapper else str(path)
+    renaming = closest_renaming(weights.tensors, network)
     if prefix is None:
-        prefix = _find_prefix(weights.tensors, network, source, preferred=f"{param_key}.")
+        keys = renaming.outward(stored_state(network)).keys() - renaming.constants.keys()
+        prefix = _find_prefix(weights.tensors, keys, source, preferred=f"{param_key}.")
     elif prefix:
         prefix = _PARALLEL_PREFIX.sub("", prefix.removesuffix(".") + ".")
     tensors = under_prefix(weights.tensors, prefix)
@@ -111,7 +147,10 @@ def load_weights(
                 f"{path} has no weights under '{param_key}', only under {some([weights.wrapper, *weights.others])}. "
                 "Name one of these in train.G_param_key (for E, E_param_key)."
             )
-    _load(network, tensors, f"{source}, keys '{prefix}*'" if prefix else source, strict=strict)
+    source = f"{source}, keys '{prefix}*'" if prefix else source
+    _load(network, renaming.inward(tensors, source), source, strict=strict)
+    if origin := weights.origin(renaming.name, prefix):
+        vars(network)[ORIGIN] = origin
     if weights.wrapper == "params" and "params_ema" in weights.others:
         logger.info(f"{path} also holds averaged weights. To take those, set train.G_param_key to params_ema.")
 
@@ -119,7 +158,7 @@ def load_weights(
 def load_backbone(backbone: nn.Module, path: StrPath) -> None:
     """Strictly fill a sub-network from a file of a larger model, wherever its keys lie there. Heads are ignored."""
     tensors = read_weights(path, "state_dict").tensors
-    prefix = _find_prefix(tensors, backbone, str(path), preferred="backbone.", partly=True)
+    prefix = _find_prefix(tensors, stored_state(backbone), str(path), preferred="backbone.", partly=True)
     # Whatever lies inside one of the backbone's own parts must fit: a ResNet-34 is no ResNet-18 with a head.
     parts = {key.partition(".")[0] for key in backbone.state_dict()}
     tensors = under_prefix(tensors, prefix)
@@ -144,7 +183,7 @@ def _load(network: nn.Module, tensors: Tensors, source: str, *, strict: bool, ad
     if not match.found or (strict and not match.complete):
         problem = "does not fit" if match.found else "has no tensor that fits"
         advice = _advice(match, tensors, network) if advise else "Choose the backbone that the file was trained with."
-        raise InputError(f"{source} {problem} the network {name}: {match.differences()}. {advice}")
+        raise Misfit(f"{source} {problem} the network {name}: {match.differences()}. {advice}")
     if broken := [key for key, tensor in match.found.items() if not _is_usable(tensor, network, key)]:
         raise InputError(
             f"{source} holds NaN or infinite values in {some(broken, 3)}, so the run that wrote it had diverged. "
@@ -186,9 +225,8 @@ def _advice(match: Match, tensors: Tensors, network: nn.Module) -> str:
     return f"{advice}. To start from just the tensors that fit, load non-strictly (train.G_param_strict: false)."
 
 
-def _find_prefix(tensors: Tensors, network: nn.Module, source: str, *, preferred: str, partly: bool = False) -> str:
+def _find_prefix(tensors: Tensors, keys: Collection[str], source: str, *, preferred: str, partly: bool = False) -> str:
     """Where the network's keys lie in the file. With `partly`, the best place, even if it lacks some of them."""
-    keys = stored_state(network).keys()
     held = prefixes_holding(tensors, keys)
     most = max(held.values(), default=0)
     if not most or (most < len(keys) and not partly):

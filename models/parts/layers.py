@@ -135,6 +135,20 @@ class ResBlock(nn.Module):
         return x + self.res(x)
 
 
+class ScaledResBlock(nn.Module):
+    """EDSR's block: two convolutions with a ReLU between them, times a factor, added to the input."""
+
+    def __init__(self, nc: int, factor: float = 1) -> None:
+        super().__init__()
+        self.factor = factor
+        self.conv1 = conv(nc, nc)
+        self.conv2 = conv(nc, nc)
+
+    def forward(self, x: Tensor) -> Tensor:
+        branch = self.conv2(self.conv1(x).relu_())
+        return x + (branch if self.factor == 1 else self.factor * branch)
+
+
 class DenseBlock(nn.Module):
     """Five convolutions, each fed all earlier features. Without `act_mode` they are bare, with a leaky ReLU after."""
 
@@ -157,12 +171,14 @@ class ResidualInResidual(nn.Module):
 
     reach = 15
 
-    def __init__(self, nc: int, growth: int, act_mode: str = "") -> None:
+    def __init__(self, nc: int, growth: int, act_mode: str = "", name: str = "RDB") -> None:
         super().__init__()
-        self.RDB1, self.RDB2, self.RDB3 = (DenseBlock(nc, growth, act_mode) for _ in range(3))
+        for number in (1, 2, 3):
+            self.add_module(f"{name}{number}", DenseBlock(nc, growth, act_mode))
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + 0.2 * self.RDB3(self.RDB2(self.RDB1(x)))
+        first, second, third = self.children()
+        return x + 0.2 * third(second(first(x)))
 
 
 def _pick(table: dict[str, Callable[[], nn.Module]], name: str, what: str) -> Callable[[], nn.Module]:

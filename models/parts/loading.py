@@ -22,6 +22,7 @@ from kairkit.nn.onnx import OnnxNetwork, WholeGraph
 from kairkit.nn.scaling import take_input_range
 from kairkit.weights.description import require_same_network
 from kairkit.weights.files import load_backbone, read_description
+from kairkit.weights.layouts import ORIGIN
 from kairkit.weights.newest import encoder_file
 from kairkit.weights.onnx import is_onnx
 from kairkit.weights.tensorfile import load_tensors
@@ -33,7 +34,8 @@ logger = logging.getLogger("train")
 
 class StartOptions(Options):
     pretrained_netG: str | None = None
-    """Weights that a fresh run starts from. The run's own checkpoint wins over them."""
+    """Weights that a fresh run starts from: a file, an `https://` address or a Hugging Face name. The run's own
+    checkpoint wins over them."""
     pretrained_netE: str | None = None
     """Weights that E starts from. By default a copy of G."""
     pretrained_optimizerG: str | None = None
@@ -100,6 +102,8 @@ def load_networks(task: LoadedTask) -> None:
             task.merge_bnorm_test()
         if not paths.get("pretrained_netE"):
             task.update_E(0)
+            if origin := getattr(bare(task.netG), ORIGIN, None):
+                vars(bare(task.netE))[ORIGIN] = origin
 
 
 def _compare_ranges(opt: Mapping[str, Any], path: str | None) -> None:
@@ -170,6 +174,7 @@ def describe(opt: Mapping[str, Any], network: nn.Module, label: str, step: int) 
         "folded": bool(getattr(network, "batchnorm_folded", False)),
         "options": options,
         "meta": opt.get("meta") or {},
+        **({ORIGIN: origin} if (origin := getattr(network, ORIGIN, None)) else {}),
     }
 
 

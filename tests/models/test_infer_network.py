@@ -37,6 +37,10 @@ def rebuilt_from(path):
         ("msrresnet0", {"scale": 3, "upsample_mode": "convtranspose"}),
         ("msrresnet1", {"scale": 3}),
         ("rrdbnet", {}),
+        *(("BasicSR_RRDBNet", {"scale": scale}) for scale in (1, 2, 4)),
+        ("SRVGGNetCompact", {"scale": 3}),
+        ("MSRResNet", {"scale": 4}),
+        ("EDSR", {"scale": 3}),
         ("imdn", {}),
         ("drunet", {"nb": 2, "bias": True, "downsample_mode": "avgpool", "upsample_mode": "upconv"}),
         ("usrnet", {}),
@@ -140,13 +144,10 @@ def test_spandrels_networks_run_fine_tune_and_run_again(tmp_path, architecture):
 
 def test_keys_that_spandrel_renames():
     pytest.importorskip("spandrel")
-    original = tiny_network("rrdbnet", gc=32, scale=4).eval()
-    tensors = original.state_dict()
-    names = {"RRDB_trunk": "body", "RDB": "rdb", "trunk_conv": "conv_body", "upconv": "conv_up", "HRconv": "conv_hr"}
-    for ours, real_esrgans in names.items():
-        tensors = {key.replace(ours, real_esrgans): tensor for key, tensor in tensors.items()}
-    network, x = build_network(infer_network(tensors)), torch.rand(1, 3, 8, 8)
-    network.load_state_dict(network.adapt_weights(tensors))
+    original = tiny_network("BasicSR_RRDBNet", num_grow_ch=32, scale=4).eval()
+    section = {"net_type": "spandrel", "architecture": "ESRGAN", "arguments": {"num_filters": 8, "num_blocks": 1}}
+    network, x = build_network(section), torch.rand(1, 3, 8, 8)
+    network.load_state_dict(network.adapt_weights(original.state_dict()))
     torch.testing.assert_close(network.eval()(x), original(x))
 
 

@@ -1,4 +1,4 @@
-"""The networks against KAIR's recorded keys and outputs."""
+"""The networks against KAIR's and BasicSR's recorded keys and outputs."""
 
 import json
 import runpy
@@ -10,18 +10,22 @@ import torch
 from models.select_network import DISCRIMINATORS, NETWORKS, define_D, define_G
 
 NOT_KAIRS = ("spandrel", "compact", "symmetric")
-NAMES = [name for name in (*NETWORKS.entries, *DISCRIMINATORS.entries) if name not in NOT_KAIRS]
+BASICSR = ("BasicSR_RRDBNet", "SRVGGNetCompact", "MSRResNet", "EDSR", "UNetDiscriminatorSN", "VGGStyleDiscriminator")
+NAMES = [name for name in (*NETWORKS.entries, *DISCRIMINATORS.entries) if name not in NOT_KAIRS + BASICSR]
 
 
 def cases_of(reference, net_type):
-    for path in sorted((reference / "kair/cases/networks").glob("*.json")):
+    for path in sorted((reference / ("basicsr" if net_type in BASICSR else "kair") / "cases/networks").glob("*.json")):
         case = json.loads(path.read_text())
+        for theirs, ours in (("network_g", "netG"), ("network_d", "netD")):
+            if block := case.get(theirs):
+                case[ours] = block | {"net_type": block["type"].replace("RRDBNet", "BasicSR_RRDBNet")}
         if (case.get("netG") or case["netD"])["net_type"] == net_type:
             yield path, case
 
 
-@pytest.mark.parametrize("net_type", NAMES)
-def test_keys_and_outputs_are_kairs(reference, net_type):
+@pytest.mark.parametrize("net_type", [*NAMES, *BASICSR])
+def test_keys_and_outputs_are_the_originals(reference, net_type):
     formulas = runpy.run_path(str(reference / "kair/weights.py"))
     cases = list(cases_of(reference, net_type))
     assert cases

@@ -7,6 +7,7 @@ from models.select_network import DISCRIMINATORS, NETWORKS, build_network
 GENERATORS = [name for name in NETWORKS.entries if name != "spandrel"]
 
 _SMALL = {"nc": 8, "nb": 2, "nf": 8, "gc": 32, "scale": 2, "base_nc": 8}
+_SMALL |= {"num_feat": 8, "num_block": 2, "num_conv": 2, "num_grow_ch": 4}
 _SPECIAL = {
     "dncnn": {"nb": 4},
     "rrdb": {"nb": 1},
@@ -15,6 +16,8 @@ _SPECIAL = {
     "usrnet": {"nc": [4, 6, 8, 10], "nb": 1, "n_iter": 2, "h_nc": 4},
     # Their classifiers take a fixed number of features: a 16th of the width needs 4 times the side, and costs a 16th.
     **{f"discriminator_vgg_{size}": {"base_nc": 4} for size in (96, 128, 192)},
+    "VGGStyleDiscriminator": {"num_feat": 2},
+    "BasicSR_RRDBNet": {"num_block": 1},
     "swinir": {
         "img_size": 8,
         "window_size": 4,
@@ -24,7 +27,7 @@ _SPECIAL = {
         "upsampler": "pixelshuffledirect",
     },
 }
-_SIZES = {"96": 4 * 96, "128": 4 * 128, "192": 4 * 192, "SN": 128}
+_SIZES = {"96": 4 * 96, "128": 4 * 128, "192": 4 * 192, "SN": 128, "VGGStyleDiscriminator": 128}
 
 
 def tiny_section(name, **changes):
