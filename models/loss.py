@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from .loss_colour import STUDIO_LUMA, grey_of
 from .loss_gan import GANLoss
 from .loss_penalties import TVLoss, g_path_regularize, gradient_penalty_loss, r1_penalty
 from .loss_perceptual import PerceptualLoss, VGGFeatureExtractor
@@ -9,6 +10,7 @@ from .loss_perceptual import PerceptualLoss, VGGFeatureExtractor
 __all__ = [
     "CharbonnierLoss",
     "GANLoss",
+    "PSNRLoss",
     "PerceptualLoss",
     "SummedSquaresLoss",
     "TVLoss",
@@ -28,6 +30,22 @@ class CharbonnierLoss(nn.Module):
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         return ((x - y).square() + self.eps).sqrt().mean()
+
+
+class PSNRLoss(nn.Module):
+    """Minus the mean of each sample's PSNR (Chen et al., HINet, 2021).
+
+    Args:
+        to_y: Take it on the Y of YCbCr.
+    """
+
+    def __init__(self, to_y: bool = False) -> None:
+        super().__init__()
+        self.to_y = to_y
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        difference = STUDIO_LUMA * grey_of(x - y) if self.to_y else x - y
+        return 10 * (difference.square().flatten(1).mean(1) + 1e-8).log10().mean()
 
 
 class SummedSquaresLoss(nn.MSELoss):

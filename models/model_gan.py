@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from kairkit.config.registry import Choice
 from kairkit.config.schema import Block, Options
+from kairkit.degradations.sharpening import sharpen_batch
 from kairkit.engine.gate import gated
 from kairkit.optim.optimizers import optimizer_declarations
 
@@ -19,6 +20,7 @@ from .loss_gan import GANLoss
 from .loss_perceptual import PerceptualLoss
 from .model_plain import ModelPlain
 from .parts.loading import ParamOptions
+from .select_loss import LossOptions
 from .select_network import DISCRIMINATORS, define_D
 
 logger = logging.getLogger("train")
@@ -42,6 +44,8 @@ class GANOptions(Options):
     """G is updated on every n-th step, D on all."""
     D_init_iters: NonNegativeInt = 0
     """G is not updated in this many first steps."""
+    D_sharpen: bool = False
+    """Show D sharpened targets as its real images."""
     F_lossfn_weight: float = 0
     """Factor on the perceptual loss. At 0, VGG19 is not loaded."""
     F_lossfn_type: Literal["l1", "l2", "mse"] = "l1"
@@ -84,6 +88,7 @@ class ModelGAN(ModelPlain):
         *optimizer_declarations("D"),
     )
     trained = ("G", "D")
+    _sharpens_real = False
 
     def __init__(self, opt: dict[str, Any]) -> None:
         super().__init__(opt)
@@ -95,28 +100,29 @@ class ModelGAN(ModelPlain):
     def define_loss(self) -> None:
         options = GANOptions.read(self.opt_train, where="train")
         self.G_lossfn = self.F_lossfn = None
-        if self.opt_train.get("G_lossfn_weight") is None or self.opt_train["G_lossfn_weight"] > 0:
+        losses = LossOptions.read(self.opt_train, "G_", "train")
+        weights = [losses.lossfn_weight] if losses.losses is None else [entry["weight"] for entry in losses.entries]
+        if any(weight > 0 for weight in weights):
             super().define_loss()
-        elif self.opt_train["G_lossfn_weight"] < 0:
+        elif any(weights):
             logger.warning("train.G_lossfn_weight is negative, which drops a GAN's pixel loss, also for ssim.")
         if options.F_lossfn_weight > 0:
             self.F_lossfn_weight = options.F_lossfn_weight
-            self.F_lossfn = PerceptualLoss(
+            perceptual = PerceptualLoss(
                 options.F_feature_layer,
                 options.F_weights,
                 options.F_lossfn_type,
                 options.F_use_input_norm,
                 options.F_use_range_norm,
                 options.F_vgg_path,
-            ).to(self.device)
-            if self.stepper.options.fast:
-                self.F_lossfn.precision = self.stepper.dtype
-                self.stepper.lay_out(self.F_lossfn)
+            )
+            self.F_lossfn = self.loss_to_device(perceptual)
         self.D_lossfn = GANLoss(options.gan_type).to(self.device)
         self.D_lossfn_weight = options.D_lossfn_weight
         self.D_update_ratio = options.D_update_ratio or 1
         self.D_init_iters = options.D_init_iters
         self._relativistic = options.gan_type == "ragan"
+        self._sharpens_real = options.D_sharpen
 
     @gated
     def optimize_parameters(self, current_step: int = 0) -> None:
@@ -137,7 +143,7 @@ class ModelGAN(ModelPlain):
         if self.F_lossfn is not None:
             losses["F_loss"] = self.F_lossfn_weight * self.F_lossfn(self.E, self.H)
         if self._relativistic:
-            real, fake = self.netD(self.H), self.netD(self.E)
+            real, fake = self.netD(self._real_images()), self.netD(self.E)
             term = (self.D_lossfn(real - fake.mean(0), False) + self.D_lossfn(fake - real.mean(0), True)) / 2
         else:
             term = self.D_lossfn(self.netD(self.E), True)
@@ -148,12 +154,15 @@ class ModelGAN(ModelPlain):
         if self._relativistic:
             with torch.no_grad():
                 fake_mean = self.netD(E).mean(0)
-        real, fake = self.netD(self.H), self.netD(E)
+        real, fake = self.netD(self._real_images()), self.netD(E)
         self.stepper.log({"D_real": real.mean(), "D_fake": fake.mean()})
         if self._relativistic:
             real, fake = real - fake_mean, fake - real.detach().mean(0)
         share = 0.5 if self._relativistic else 1.0
         return {"real": share * self.D_lossfn(real, True), "fake": share * self.D_lossfn(fake, False)}
+
+    def _real_images(self) -> Tensor:
+        return sharpen_batch(self.H) if self._sharpens_real else self.H
 
     def describe_weights(self, network: nn.Module, label: str) -> dict[str, Any]:
         description = super().describe_weights(network, label)

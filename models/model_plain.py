@@ -3,10 +3,11 @@
 import inspect
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from functools import reduce
+from typing import Any, ClassVar, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from kairkit.config.schema import Block, Options
 from kairkit.core.errors import InputError
@@ -20,10 +21,14 @@ from kairkit.metrics.protocol import TestOptions, require_same_shape
 from kairkit.nn.limits import limits_of
 from kairkit.optim.regularizers import regularizer_clip, regularizer_orth
 
+from .loss_list import LossList, terms_of, weighted_values
+from .loss_perceptual import NetworkLoss
 from .model_base import ModelBase
 from .parts import photos
 from .select_loss import define_loss, loss_declarations
 from .select_network import define_G
+
+LossT = TypeVar("LossT", bound=nn.Module)
 
 
 class RegularizerOptions(Options):
@@ -55,7 +60,17 @@ class ModelPlain(ModelBase):
 
     def define_loss(self) -> None:
         lossfn, self.G_lossfn_weight = define_loss(self.opt_train)
-        self.G_lossfn: Any = lossfn.to(self.device)  # any callable; a GAN may have None
+        self.G_lossfn: Any = self.loss_to_device(lossfn)  # any callable; a GAN may have None
+        if any(term.needs_average for term in terms_of(lossfn, self.G_lossfn_weight)) and not hasattr(self, "netE"):
+            raise InputError("The loss ldl compares G with its moving average. Set train.E_decay, such as to 0.999.")
+
+    def loss_to_device(self, loss: LossT) -> LossT:
+        """With `fast`, a network inside it runs as G does."""
+        for part in loss.to(self.device).modules():
+            if self.stepper.options.fast and isinstance(part, NetworkLoss):
+                part.precision = self.stepper.dtype
+                self.stepper.lay_out(part)
+        return loss
 
     def feed_data(self, data: Mapping[str, Any], need_H: bool = True) -> None:
         super().feed_data({key: value for key, value in batch_as_dict(data).items() if need_H or key != "H"})
@@ -87,10 +102,21 @@ class ModelPlain(ModelBase):
         return {"G_loss": self.pixel_loss()}
 
     def pixel_loss(self) -> Tensor:
+        """The weighted sum of `train.G_losses`, each of which it logs, or else the one loss."""
         require_same_shape(self.E, self.H if hasattr(self, "H") else self.from_batch("H"))
-        # The stepper averages over micro-batches, where a sum has to add up.
-        parts = self.stepper.parts if getattr(self.G_lossfn, "reduction", None) == "sum" else 1
-        return self.G_lossfn_weight * parts * self.G_lossfn(self.E, self.H)
+        terms = terms_of(self.G_lossfn, self.G_lossfn_weight)
+        average = self._result_of_E() if any(term.needs_average for term in terms) else None
+        values = weighted_values(terms, self.E, self.H, average, self.stepper.parts)
+        if isinstance(self.G_lossfn, LossList):
+            self.stepper.log(values)
+        return reduce(torch.add, values.values())
+
+    def _result_of_E(self) -> Tensor:
+        own = self.E
+        with torch.no_grad(), self.average_in_place():
+            self.netG_forward()
+        average, self.E = self.E, own
+        return average
 
     @gated
     def after_update(self, current_step: int) -> None:

@@ -88,7 +88,16 @@ class Layers:
                     self.written.add(path)
                 if source != self.assignments_from or path not in self.origins or not isinstance(value, Mapping):
                     self.origins[path] = f"{source}, line {lines[path]}" if lines and path in lines else source
-                if isinstance(value, Mapping):
+                if _names_entries(value) and isinstance(target.get(key), list):
+                    entries = {str(number): entry for number, entry in enumerate(target[key])}
+                    if beyond := value.keys() - entries.keys():
+                        raise InputError(
+                            f"{source}: {'.'.join(path)}.{min(beyond)}: the list has only {len(entries)} entries, "
+                            "counted from 0."
+                        )
+                    merge(entries, value, path)
+                    target[key] = list(entries.values())
+                elif isinstance(value, Mapping):
                     if not isinstance(target.get(key), dict):
                         target[key] = {}
                     merge(target[key], value, path)
@@ -107,6 +116,11 @@ class Layers:
         return str(self.files[-1]) if self.files else "options"
 
 
+def _names_entries(value: Any) -> bool:
+    """Whether this changes a list by position, as `--set train.G_losses.0.weight=2` does."""
+    return isinstance(value, Mapping) and bool(value) and all(key.isdecimal() for key in value)
+
+
 def _defaults_above(path: Path) -> Iterator[Path]:
     for folder in path.parents:
         default = folder / "default.json"
@@ -118,8 +132,10 @@ def _defaults_above(path: Path) -> Iterator[Path]:
 
 def _anchor(value: Any, folder: Path) -> Any:
     """Make `file.py:Name` absolute, so that it means the same in the copy that a run folder keeps."""
-    if isinstance(value, list) and any(isinstance(item, str) for item in value):
+    if isinstance(value, list) and any(isinstance(item, str | Mapping) for item in value):
         return [_anchor(item, folder) for item in value]
+    if isinstance(value, Mapping):
+        return {key: _anchor(item, folder) for key, item in value.items()}
     if isinstance(value, str) and is_reference(value):
         file, _, name = value.rpartition(":")
         if file.endswith(".py") and name.isidentifier():

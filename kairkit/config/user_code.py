@@ -29,7 +29,7 @@ def is_reference(name: str) -> bool:
 
 def chooses_by_name(key: str) -> bool:
     """Whether an option of this name selects a class or a function."""
-    return key in ("model", "backbone", "name", "metrics") or key.endswith("_type")
+    return key in ("model", "backbone", "name", "metrics", "G_losses", "type") or key.endswith("_type")
 
 
 def names_own_task(opt: Mapping[str, Any]) -> bool:
@@ -42,8 +42,11 @@ def references_in(options: Any, key: str = "") -> Iterator[str]:
     if isinstance(options, Mapping):
         for inner, member in options.items():
             yield from references_in(member, inner)
-    elif chooses_by_name(key):
-        yield from filter(is_reference, map(str, options if isinstance(options, list) else [options]))
+    elif isinstance(options, list):
+        for member in options:
+            yield from references_in(member, key)
+    elif chooses_by_name(key) and is_reference(str(options)):
+        yield str(options)
 
 
 def source_files(options: Any) -> list[Path]:

@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from kairkit.engine.stepper import Stepper
+from models import select_loss
 from models.backbones.quantization import Rounding, quantize
 from models.model_clips import ModelClips
 from models.network_clips import Recurrent
@@ -22,6 +23,7 @@ from tests.support.tasks import tiny_task
 
 GPU = {"gpu_ids": [0], "train.checkpoint_test": 0}
 RESNET = {"name": "resnet18", "width": 4, "widths": None, "strides": None}
+LISTED = [{"type": name, "sharpen": name == "l1"} for name in select_loss.LOSSES.entries if name != "perceptual"]
 UNEVEN = {"datasets.train.frame_step": 2, "datasets.train.segments": 64, "datasets.train.flip": True}
 
 
@@ -34,6 +36,7 @@ SETUPS = {
     "usrnet": ("plain4", {}),
     "usrnet in parts": ("plain4", {"train.accumulation_steps": 2, "datasets.train.dataloader_batch_size": 2}),
     **{loss: ("plain", {"train.G_lossfn_type": loss}) for loss in ("ssim", "charbonnier", "l2sum")},
+    "a list of losses": ("plain", {"n_channels": 3, "netG.in_nc": 3, "netG.out_nc": 3, "train.G_losses": LISTED}),
     "label smoothing": ("classify", {"train.label_smoothing": 0.1}),
     "linear": ("classify", {"netG": {"backbone": RESNET | {"frozen": True}, "standardize": True}}),
     **{f"8 bits by {scales}": ("classify", quantized(scales)) for scales in ("channel", "tensor")},

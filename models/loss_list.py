@@ -1,0 +1,57 @@
+"""Several losses, each with its name, its weight and its target."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from kairkit.degradations.sharpening import sharpen_batch
+
+
+class Term(NamedTuple):
+    name: str
+    loss: Any
+    weight: float
+    sharpen: bool = False
+
+    @property
+    def needs_average(self) -> bool:
+        """Whether the loss takes the output of G's moving average as a third argument."""
+        return getattr(self.loss, "needs_average", False)
+
+
+class LossList(nn.Module):
+    """Called as one loss, it gives the weighted sum."""
+
+    def __init__(self, terms: Sequence[Term]) -> None:
+        super().__init__()
+        self.losses = nn.ModuleList(term.loss for term in terms)
+        self._settings = [(term.name, term.weight, term.sharpen) for term in terms]
+
+    @property
+    def terms(self) -> list[Term]:
+        return [Term(name, loss, weight, sharp) for loss, (name, weight, sharp) in zip(self.losses, self._settings)]
+
+    def forward(self, output: Tensor, target: Tensor, average: Tensor | None = None) -> Tensor:
+        return torch.stack(list(weighted_values(self.terms, output, target, average).values())).sum()
+
+
+def terms_of(loss: Any, weight: float) -> list[Term]:
+    """A single loss is a list of one."""
+    if isinstance(loss, LossList):
+        return [term._replace(weight=weight * term.weight) for term in loss.terms]
+    return [Term("G_loss", loss, weight)]
+
+
+def weighted_values(
+    terms: Sequence[Term], output: Tensor, target: Tensor, average: Tensor | None = None, micro_batches: int = 1
+) -> dict[str, Tensor]:
+    sharp = sharpen_batch(target) if any(term.sharpen for term in terms) else target
+    values = {}
+    for term in terms:
+        # The stepper averages over micro-batches, where a sum has to add up.
+        parts = micro_batches if getattr(term.loss, "reduction", None) == "sum" else 1
+        value = term.loss(output, sharp if term.sharpen else target, *[average] * term.needs_average)
+        values[term.name] = term.weight * parts * value
+    return values
