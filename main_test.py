@@ -54,7 +54,7 @@ def score_sets(opt: dict[str, Any], output: str | None) -> Iterator[tuple[str, R
             model, rounds, pictures=pictures, save=partial(save, name), finite_only=True, with_average=False
         )
         result = results["G"]
-        if notice := result.notice_of_perfect_samples():
+        for notice in result.notices(opt):
             logger.warning(f"datasets.{name}: {notice}")
         for title, picture in result.pictures.items() if output else ():
             save(name, title, picture)
@@ -146,7 +146,7 @@ def start(args: argparse.Namespace) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = parser_with_options(__doc__, required=False)
-    parser.add_argument("--model_path", metavar="FILE", help="the weights; by default the run's newest")
+    parser.add_argument("--model_path", metavar="FILE", help="a file or an address; by default the run's newest")
     parser.add_argument("--json", metavar="FILE", help="also write the scores here")
     parser.add_argument("--input", metavar="FILE_OR_DIR", help="run on these files, as they are, instead of scoring")
     parser.add_argument("--output", metavar="DIR", help="the folder for the results")

@@ -41,6 +41,7 @@ from kairkit.weights.description import require_same_network
 from kairkit.weights.files import load_weights, save_weights
 from kairkit.weights.folding import can_fold, fold_batchnorm
 
+from .infer_network import naming_what_fits
 from .parts import loading, photos
 from .select_network import NETWORKS
 
@@ -235,7 +236,7 @@ class ModelBase(ABC):
 
     def current_scores(self) -> dict[str, Any]:
         """The figures of the last `test`, the deciding one first: PSNR and SSIM for pictures, and the losses."""
-        return {**protocol.score_visuals(self.current_visuals() or {}, self.opt), **self._test_losses}
+        return {**protocol.score_visuals(self.current_visuals() or {}, self.opt, self.device), **self._test_losses}
 
     def summarize_scores(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         """A test set's figures from those of its samples. A tensor is shown as a picture, and a dict as a table."""
@@ -308,7 +309,8 @@ class ModelBase(ABC):
 
     def load_network(self, load_path: str, network: nn.Module, strict: bool = True, param_key: str = "params") -> None:
         require_same_network(bare(network), load_path)
-        load_weights(bare(network), load_path, strict=strict, param_key=param_key)
+        with naming_what_fits(load_path, param_key):
+            load_weights(bare(network), load_path, strict=strict, param_key=param_key)
         self.state.note_file(bare(network), load_path)
 
     def save_optimizer(self, save_dir: str, optimizer: Optimizer, optimizer_label: str, iter_label: int | str) -> None:

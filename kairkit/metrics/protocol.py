@@ -3,29 +3,30 @@
 import math
 import numbers
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Annotated, Any
 
+import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, field_validator
 from torch import Tensor
 
-from kairkit.config.schema import Options
 from kairkit.config.user_code import is_reference
-from kairkit.core.errors import InputError
+from kairkit.core.errors import InputError, some
 from kairkit.media.depth import EIGHT_BITS
 from kairkit.media.resize import imresize
-from kairkit.metrics.select import METRICS, figure_name, image_scores, metric_named, scoring_depths
+from kairkit.metrics.select import METRICS, PerceptualOptions, figure_name, image_scores, metric_named, scoring_depths
 
 Metric = Annotated[str, METRICS]
 
 
-class TestOptions(Options):
+class TestOptions(PerceptualOptions):
     __test__ = False
 
     metrics: list[Metric] | None = None
     """The scores to take. By default PSNR and SSIM, of Y too for colour, and PSNR-B for `jpeg` data. Built in are
-    `psnr`, `ssim`, `psnr_y`, `ssim_y` and `psnrb`; one of your own is `file.py:Name`."""
+    `psnr`, `ssim`, `psnr_y`, `ssim_y`, `psnrb`, `ms_ssim`, `lpips`, `dists` and `niqe`; one of your own is
+    `file.py:Name`."""
     border: NonNegativeInt | None = None
     """Pixels left out on each side. By default `scale` for super-resolution, else 0."""
     y_rounded: bool = True
@@ -50,16 +51,19 @@ class TestOptions(Options):
         return names
 
 
-def score_visuals(visuals: Mapping[str, Any], opt: Mapping[str, Any]) -> dict[str, float]:
-    """The scores of `E` against `H`. Outside training also the input's PSNR: the figure to beat."""
-    E, H, L = (visuals.get(name) for name in "EHL")
-    if not (isinstance(E, Tensor) and isinstance(H, Tensor) and E.ndim == H.ndim == 3):
+def score_visuals(
+    visuals: Mapping[str, Any], opt: Mapping[str, Any], device: torch.device | None = None
+) -> dict[str, float]:
+    """The scores of `E`, against `H` if there is one. Outside training also the input's PSNR: the figure to beat."""
+    E, H, L = (value if isinstance(value := visuals.get(name), Tensor) and value.ndim == 3 else None for name in "EHL")
+    if E is None:
         return {}
-    require_same_shape(E, H)
+    if H is not None:
+        require_same_shape(E, H)
     options = TestOptions.read(opt.get("test"), where="test")
-    border = _border(options, opt)
-    scores = image_scores(E, H, border=border, names=_metrics(options, opt), y_rounded=options.y_rounded)
-    if not opt.get("is_train") and isinstance(L, Tensor) and L.ndim == 3 and len(L) >= len(H):
+    border, names = _border(options, opt), _metrics(options, opt)
+    scores = image_scores(E, H, border=border, names=names, y_rounded=options.y_rounded, options=options, device=device)
+    if not opt.get("is_train") and L is not None and H is not None and len(L) >= len(H):
         L, factor = L[: len(H)], H.shape[-1] // L.shape[-1]  # without planes such as a noise map
         L = imresize(L, factor) if factor > 1 else L
         if L.shape == H.shape:
@@ -81,6 +85,14 @@ def higher_is_better(figure: str, opt: Mapping[str, Any]) -> bool | None:
             "Give it the attribute higher_is_better, or set train.best_mode."
         )
     return higher
+
+
+def notices_of_missing_scores(items: Sequence[Mapping[str, Any]], opt: Mapping[str, Any]) -> Iterator[str]:
+    """For the metrics that the options ask for by name. A task of the user's may mean others by that key."""
+    names = (opt.get("test") or {}).get("metrics") if isinstance(opt.get("test"), Mapping) else None
+    for name in (name for name in (names if isinstance(names, list) else ()) if str(name) in METRICS.entries):
+        if lacking := [item["name"] for item in items if name not in item]:
+            yield f"{name} is left out for {some(lacking, 3)}, as it needs {metric_named(name).describe_needs()}."
 
 
 def is_psnr(figure: str) -> bool:
@@ -110,6 +122,8 @@ def describe_protocol(opt: Mapping[str, Any]) -> str:
     bands = {1: "grey", 3: y}.get(channels, f"{channels} bands")
     parts = [" or ".join(depth.describe() for depth in depths), bands, f"border {_border(options, opt)}"]
     parts += ["x8 self-ensemble"] * options.x8 + [f"tiles of {options.tile}"] * bool(options.tile)
+    parts += [f"lpips with {options.lpips_net}"] * ("lpips" in (options.metrics or ()))
+    parts += [f"niqe with {options.niqe_path}"] * bool(options.niqe_path)
     return "; ".join(parts)
 
 

@@ -5,27 +5,79 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
 from kairkit.config.registry import Registry
+from kairkit.config.schema import Options
 from kairkit.core.errors import InputError
 from kairkit.media.color import rgb2ycbcr
 from kairkit.media.depth import EIGHT_BITS, Depth
+from kairkit.metrics import perceptual
+from kairkit.metrics.niqe import BLOCK, calculate_niqe
 from kairkit.metrics.pictures import JPEG_BLOCK, SSIM_WINDOW, calculate_psnr, calculate_psnrb, calculate_ssim
+
+
+class PerceptualOptions(Options):
+    """What the perceptual scores are taken with."""
+
+    lpips_net: Literal["alex", "vgg"] = "alex"
+    """The backbone of `lpips`: AlexNet or VGG16. Their figures differ."""
+    lpips_path: str | None = None
+    """A file or an address with torchvision's weights for that backbone. By default they are downloaded."""
+    dists_path: str | None = None
+    """Likewise with VGG16's, for `dists`."""
+    niqe_path: str | None = None
+    """A `.npz` or `.mat` file with another model of pristine images for `niqe`. By default the published one."""
 
 
 @dataclass(frozen=True)
 class PictureMetric:
-    score: Callable[[np.ndarray, np.ndarray, int], float]
+    score: Callable[..., float]
     """Of the estimate and the target, h x w (x C) on the 0-255 scale, and the border."""
     higher_is_better: bool | None
     on_y: bool = False
     smallest: int = 0
     """The least side, inside the border, for which it is defined."""
+    needs_target: bool = True
+    """If not, `score` may get None for it."""
+    is_for_photos: bool = False
+    """Whether it is defined for grey and RGB alone."""
+    takes_options: bool = False
+    """Whether `score` also takes the `PerceptualOptions` and a device."""
+    longest: int = 0
+    """The least that the longer side may be."""
+
+    def suits(self, shape: Sequence[int], border: int, has_target: bool) -> bool:
+        shorter, longer = (max(0, side - 2 * border) for side in sorted(shape[1:]))
+        has_bands = shape[0] == 3 or not (self.on_y or (self.is_for_photos and shape[0] != 1))
+        return (
+            has_bands and shorter >= self.smallest and longer >= self.longest and (has_target or not self.needs_target)
+        )
+
+    def describe_needs(self) -> str:
+        needs = ["a target"] * self.needs_target + ["RGB"] * self.on_y + ["grey or RGB"] * self.is_for_photos
+        size = f"at least {self.smallest} x {self.longest or self.smallest} pixels inside the border"
+        return ", and ".join(needs + [size] * (self.smallest > 1))
+
+
+def _ms_ssim(estimate: np.ndarray, target: np.ndarray, border: int) -> float:
+    return perceptual.ms_ssim(*_tensors((estimate, target), border))
+
+
+def _lpips(estimate: np.ndarray, target: np.ndarray, border: int, options: PerceptualOptions, device: Any) -> float:
+    return perceptual.lpips(_tensors((estimate, target), border, device), options.lpips_net, options.lpips_path)
+
+
+def _dists(estimate: np.ndarray, target: np.ndarray, border: int, options: PerceptualOptions, device: Any) -> float:
+    return perceptual.dists(_tensors((estimate, target), border, device), options.dists_path)
+
+
+def _niqe(estimate: np.ndarray, target: None, border: int, options: PerceptualOptions, _: Any) -> float:
+    return calculate_niqe(estimate, border, options.niqe_path)
 
 
 PSNR = PictureMetric(calculate_psnr, True)
@@ -33,10 +85,13 @@ SSIM = PictureMetric(calculate_ssim, True, smallest=SSIM_WINDOW)
 PSNR_Y = PictureMetric(calculate_psnr, True, on_y=True)
 SSIM_Y = PictureMetric(calculate_ssim, True, on_y=True, smallest=SSIM_WINDOW)
 PSNRB = PictureMetric(calculate_psnrb, True, smallest=2 * JPEG_BLOCK)
+MS_SSIM = PictureMetric(_ms_ssim, True, smallest=16 * SSIM_WINDOW)
+LPIPS = PictureMetric(_lpips, False, smallest=32, is_for_photos=True, takes_options=True)
+DISTS = replace(LPIPS, score=_dists)
+NIQE = replace(LPIPS, score=_niqe, smallest=BLOCK, longest=2 * BLOCK, needs_target=False)
 
-METRICS = Registry(
-    "metric", {name: f"{__name__}:{name.upper()}" for name in ("psnr", "ssim", "psnr_y", "ssim_y", "psnrb")}
-)
+_NAMES = ("psnr", "ssim", "psnr_y", "ssim_y", "psnrb", "ms_ssim", "lpips", "dists", "niqe")
+METRICS = Registry("metric", {name: f"{__name__}:{name.upper()}" for name in _NAMES})
 
 
 _depths: ContextVar[Sequence[Depth]] = ContextVar("depths", default=(EIGHT_BITS,))
@@ -68,35 +123,45 @@ def metric_named(name: str) -> PictureMetric:
 
 def image_scores(
     E: torch.Tensor,
-    H: torch.Tensor,
+    H: torch.Tensor | None,
     *,
     border: int = 0,
     names: Iterable[str] = ("psnr", "ssim"),
     y_rounded: bool = True,
+    options: PerceptualOptions | None = None,
+    device: torch.device | None = None,
 ) -> dict[str, float]:
     """Score the estimate E against H, both C x h x w in [0, 1], at 8 bits or as `scored_at` says.
 
-    Scores of Y are left out unless the images are RGB, and SSIM and PSNR-B if the images are too small for them.
+    A metric is left out if the images are too small for it, have other bands, or lack the target that it needs.
     An estimate that is not finite scores NaN. MATLAB and KAIR round Y to 8 bit; SwinIR's tables do not.
     """
-    finite = bool(E.isfinite().all())
+    like = E if H is None else H
+    metrics = {
+        name: metric for name in names if (metric := metric_named(name)).suits(like.shape, border, H is not None)
+    }
+    if not metrics or not E.isfinite().all():
+        return dict.fromkeys(map(figure_name, metrics), math.nan)
     depth = scoring_depths()[0]
-    images = [_to_8_bit(E), _to_8_bit(H)] if depth == EIGHT_BITS else _at_depth(E, H, depth)
-    side = max(0, min(H.shape[1:]) - 2 * border)
+    images = [_to_8_bit(E), _to_8_bit(like)] if depth == EIGHT_BITS else _at_depth(E, like, depth)
     lumas: list[np.ndarray] = []
     scores = {}
-    for name in names:
-        metric = metric_named(name)
-        if side < metric.smallest or (metric.on_y and len(H) != 3):
-            continue
+    for name, metric in metrics.items():
         if metric.on_y and not lumas:
             lumas = [
                 rgb2ycbcr(image) if y_rounded and depth == EIGHT_BITS else 255 * rgb2ycbcr(image / 255)
                 for image in images
             ]
         estimate, target = lumas if metric.on_y else images
-        scores[figure_name(name)] = metric.score(estimate, target, border) if finite else math.nan
+        further = (options or PerceptualOptions(), device) if metric.takes_options else ()
+        scores[figure_name(name)] = metric.score(estimate, None if H is None else target, border, *further)
     return scores
+
+
+def _tensors(images: Iterable[np.ndarray], border: int, device: torch.device | None = None) -> list[torch.Tensor]:
+    """1 x C x h x w in [0, 1], without the border."""
+    inner = (image[border : image.shape[0] - border, border : image.shape[1] - border] for image in images)
+    return [(torch.from_numpy(image).permute(2, 0, 1)[None].float().contiguous() / 255).to(device) for image in inner]
 
 
 def _to_8_bit(image: torch.Tensor) -> np.ndarray:
@@ -117,16 +182,13 @@ def _users_metric(found: Any) -> PictureMetric:
     if isinstance(function, torch.nn.Module):
         function.eval()
 
+    needs_target = getattr(function, "needs_target", True)
+
     def score(estimate: np.ndarray, target: np.ndarray, border: int) -> float:
-        inner = (
-            image[border : image.shape[0] - border, border : image.shape[1] - border] for image in (estimate, target)
-        )
-        value = function(
-            *(torch.from_numpy(image).permute(2, 0, 1)[None].float().contiguous() / 255 for image in inner)
-        )
+        value = function(*_tensors((estimate, target) if needs_target else (estimate,), border))
         try:
             return float(value)
         except (TypeError, ValueError, RuntimeError):
             raise InputError(f"test.metrics: {getattr(found, '__name__', found)} must give a single number.") from None
 
-    return PictureMetric(score, getattr(function, "higher_is_better", None), smallest=1)
+    return PictureMetric(score, getattr(function, "higher_is_better", None), smallest=1, needs_target=needs_target)

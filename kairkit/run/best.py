@@ -23,7 +23,16 @@ from kairkit.run.waiting import newest_files, write_or_wait
 from kairkit.stream.identity import files_of, options_of, places_of
 
 _SOUNDS_LOW = re.compile(r"loss|err|dist|(^|[\W_])(r?mse|mae|l[12]|nll|lpips|fid|niqe|huber)($|[\W_])", re.IGNORECASE)
-_NO_BEARING_ON_SCORES = ("metrics", "tile", "tile_overlap", "sigma", "kernel_path", "clip_list")
+_NO_BEARING_ON_SCORES = (
+    "metrics",
+    "tile",
+    "tile_overlap",
+    "sigma",
+    "kernel_path",
+    "clip_list",
+    "lpips_path",
+    "dists_path",
+)
 _INHERITED = ("preparation", "sampling")  # what test sets take from the training set's `meta` to make their samples
 _LAG_IN_DB, _LAG_AS_SHARE = 1.0, 0.1
 

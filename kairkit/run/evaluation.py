@@ -21,7 +21,7 @@ from kairkit.engine.transfers import batch_as_dict
 from kairkit.inference.finite import is_finite, watching_outputs
 from kairkit.media.arrays import tensor2uint
 from kairkit.media.depth import EIGHT_BITS, SAMPLE_KEY, Depth
-from kairkit.metrics.protocol import is_perfect, is_psnr, means
+from kairkit.metrics.protocol import is_perfect, is_psnr, means, notices_of_missing_scores
 from kairkit.metrics.select import scored_at
 from kairkit.run.task import ScoredTask
 
@@ -76,6 +76,10 @@ class Result:
         if not is_psnr(figure) or not self.blank:
             return self.mean[figure]
         return means([item for item in self.items if item["name"] not in self.blank]).get(figure, self.mean[figure])
+
+    def notices(self, opt: Mapping[str, Any]) -> list[str]:
+        """Where a mean is not over all samples."""
+        return [*filter(None, [self.notice_of_perfect_samples()]), *notices_of_missing_scores(self.items, opt)]
 
     def notice_of_perfect_samples(self) -> str | None:
         for figure in (figure for figure, value in self.mean.items() if math.isfinite(value)):

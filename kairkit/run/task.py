@@ -28,6 +28,7 @@ class ScoredTask(Protocol):
 
 
 class Task(ScoredTask, Protocol):
+    opt: dict[str, Any]
     stepper: Stepper
     state: TaskState
     improvements: list[bool]

@@ -14,6 +14,7 @@ from kairkit.core.errors import InputError, some
 from kairkit.core.files import RefusedWrite, file_name
 from kairkit.core.logs import FILE_ONLY
 from kairkit.media.imageio import suffix_for, write_bands
+from kairkit.metrics.protocol import notices_of_missing_scores
 from kairkit.run.best import Best, deciding_metric, known_mode
 from kairkit.run.evaluation import Interrupted, Result, evaluate, side_by_side
 from kairkit.run.folder import Run
@@ -69,9 +70,9 @@ class Validation:
                 figures.setdefault(label, {}).update({prefix + key: value for key, value in result.mean.items()})
                 sources.setdefault(label, {}).update({prefix + key: result for key in result.mean})
                 _log(result, label, name if len(self.loaders) > 1 else "", f"<epoch:{epoch:3d}, iter:{step:8,d},")
-                if (notice := result.notice_of_perfect_samples()) and name not in self._notices:
+                if (notices := result.notices(self.run.opt)) and name not in self._notices:
                     self._notices.add(name)
-                    logger.warning(f"datasets.{name}: {notice}")
+                    logger.warning(f"datasets.{name}: {' '.join(notices)}")
         if undefined := [name for name, value in figures["G"].items() if math.isnan(value)]:
             logger.warning(f"Validation gives NaN for {some(undefined)} at step {step:,}. Has the training diverged?")
         self._best.note(step, sources, self._steered)
@@ -163,6 +164,8 @@ def try_one_sample(
     for number, (name, loader) in enumerate(loaders.items()):
         with task.state.undone_afterwards():
             result = evaluate(task, loader.rounds(task.test_batch_size, limit=1), pictures=1)["G"]
+        for notice in notices_of_missing_scores(result.items, task.opt):
+            logger.warning(f"datasets.{name}: {notice}")
         figures.update({f"{name}/{key}" if number else key: value for key, value in result.mean.items()})
     if loaders:
         known_mode(task, deciding_metric(best_metric, figures, next(iter(loaders))), best_mode)

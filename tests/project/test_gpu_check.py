@@ -9,7 +9,9 @@ import pytest
 
 from tests.support.harness import PATIENCE, ROOT
 
-EXTRAS = "h5py hypothesis matplotlib onnx onnxruntime onnxscript selenium skimage spandrel tensorboard timm"
+EXTRAS = (
+    "h5py hypothesis matplotlib onnx onnxruntime onnxscript selenium skimage spandrel tensorboard timm torchmetrics"
+)
 
 pytestmark = pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 

@@ -17,6 +17,7 @@ def test_the_wheel_is_one_package(installed):
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.split("/")[0].split("-")[0] for name in names} == {"kairkit"}
     assert {"kairkit/options/schema.json", "kairkit/py.typed", "kairkit/run/report/page/page.js"} <= set(names)
+    assert "kairkit/metrics/niqe_model.txt" in names
 
 
 def test_the_installed_commands_work_in_a_folder_with_its_own_utils_and_models(project, installed):
