@@ -4,7 +4,9 @@ import logging
 import random
 import re
 from collections.abc import Mapping
+from contextlib import closing
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,10 @@ from kairkit.core.errors import InputError, some
 from kairkit.core.files import user_path
 from kairkit.media.clips import FOLDER, LABEL, NAME, ClipFinder, SamplingOptions, list_clips
 from kairkit.media.csv_files import Row, read_csv, read_text
+from kairkit.media.drawing import stretch
+from kairkit.media.patches import WHOLE
 from kairkit.media.preparation import PreparationOptions, preparation_of
-from kairkit.media.video import choose_frames, count_frames, frame_size
+from kairkit.media.video import choose_frames, count_frames, frame_size, read_frames
 
 from .dataset_base import FileDataset, FileOptions, Sample, Size, reading
 from .dataset_classes import list_classes
@@ -23,6 +27,8 @@ from .dataset_classes import list_classes
 _MOST_CLASSES = 100_000
 
 logger = logging.getLogger("train")
+
+_PREVIEW_WIDTH = 192
 
 
 class ClipsOptions(FileOptions, PreparationOptions, SamplingOptions):
@@ -108,6 +114,16 @@ class DatasetClips(FileDataset):
             "flip": self.training and self.options.flip and random.random() < 0.5,
             "label": label,
         }
+
+    def preview(self, sample: Sample) -> Sample:
+        """A sample only names its frames."""
+        chosen = sample["frames"][: sample["length"]].tolist()
+        with closing(read_frames(sample["path"], sample["frame_step"])) as frames:
+            found = {n: frame for n, frame in enumerate(islice(frames, max(chosen) + 1)) if n in chosen}
+        height, width = found[chosen[0]].shape[:2]
+        size = max(1, _PREVIEW_WIDTH * height // width), _PREVIEW_WIDTH
+        L = torch.stack([WHOLE.tensor(stretch(found[number], size)) for number in chosen])
+        return {"L": L.flip(-1) if sample["flip"] else L, "path": sample["path"], "label": sample["label"]}
 
 
 def _parse(finder: ClipFinder, classes: list[str] | None, row: Row) -> tuple[str, int]:

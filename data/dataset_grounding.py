@@ -18,9 +18,11 @@ from kairkit.core.cache import cached_array, file_key
 from kairkit.core.errors import InputError
 from kairkit.core.folders import IMAGE_SUFFIXES, suffix_of
 from kairkit.core.seed import derive_seed
+from kairkit.media.arrays import tensor2uint
 from kairkit.media.csv_files import Row, read_csv
-from kairkit.media.drawing import stretch
+from kairkit.media.drawing import draw_boxes, stretch
 from kairkit.media.imageio import upright_turn
+from kairkit.media.patches import WHOLE
 from kairkit.media.words import split_words
 
 from . import scenes
@@ -155,6 +157,13 @@ class DatasetGrounding(FileDataset):
             "id": number,
             "name": name,
         }
+
+    def preview(self, sample: Sample) -> Sample:
+        """The image as the network gets it, with its box."""
+        (height, width), size = sample["size"].tolist(), sample["image"].shape[1:]
+        box = [edge * factor for edge, factor in zip(sample["box"].tolist(), [size[1] / width, size[0] / height] * 2)]
+        picture = draw_boxes(tensor2uint(sample["image"]), size, sample["query"], {"true": box})
+        return {"image": WHOLE.tensor(picture), "name": sample["name"]}
 
     def _turn(self, path: str) -> tuple[bool, int, int]:
         if path not in self._turns:

@@ -1,17 +1,23 @@
-"""List the shipped recipes, copy one out, or look after the image cache.
+"""List the shipped recipes, copy one out, look at a dataset's samples, or look after the image cache.
 
 To train, test and export, use kairkit-train, kairkit-test and kairkit-export.
 """
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+from kairkit.config.options import dict_to_nonedict, read_layers
+from kairkit.config.project_options import resolve_with_project
 from kairkit.config.recipes import Recipes
+from kairkit.config.registry import Declaration
 from kairkit.core.names import ROOT
-from kairkit.run.cli import exit_status
+from kairkit.core.project import project_folder
+from kairkit.run.cli import exit_status, parser_with_options
+from kairkit.run.project import with_project
 
 
 def list_recipes(args: argparse.Namespace) -> int:
@@ -25,6 +31,26 @@ def list_recipes(args: argparse.Namespace) -> int:
 def copy_recipe(args: argparse.Namespace) -> int:
     target = Recipes(ROOT / "options").copy(args.name, args.target)
     print(f"Wrote {target}. Set its data folders, then run: kairkit-train --opt {target}")
+    return 0
+
+
+def preview(args: argparse.Namespace) -> int:
+    layers = read_layers(args.opt, args.set, project_folder(args.project))
+
+    from kairkit import bridge
+    from kairkit.run.preview import checked_output, write_preview
+
+    def declarations(opt: Mapping[str, Any]) -> Iterator[Declaration]:
+        yield from bridge.task_declarations(opt) if opt.get("netG") else ()
+        yield from bridge.dataset_declarations(opt["datasets"])
+
+    opt = dict_to_nonedict(resolve_with_project(layers, args.opt, True, declarations))
+    output = checked_output(opt, args.dataset, args.count, args.output)
+    with with_project(opt):
+        opt["meta"] = None if args.dataset == "train" else bridge.training_meta(opt)
+        dataset = bridge.build_dataset(opt, args.dataset, opt["train"]["manual_seed"] or 0)
+        count = write_preview(opt, args.dataset, dataset, args.count, output)
+    print(f"Wrote {output}, with {count} samples of datasets.{args.dataset}.")
     return 0
 
 
@@ -48,6 +74,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     copy.add_argument("name", help="such as sr/small")
     copy.add_argument("target", nargs="?", type=Path, default=Path(), help="a new file, or a folder; by default here")
     copy.set_defaults(command=copy_recipe)
+
+    purpose = "write a sheet of what a dataset feeds the network"
+    sheet = commands.add_parser(
+        "preview", help=purpose, parents=[parser_with_options(None, required=True)], add_help=False
+    )
+    sheet.add_argument("--dataset", default="train", metavar="NAME", help="a block of `datasets`; by default train")
+    sheet.add_argument("--count", type=int, default=16, metavar="N", help="samples to show; by default 16")
+    sheet.add_argument("--output", default="preview.png", metavar="FILE", help="by default preview.png")
+    sheet.set_defaults(command=preview)
 
     cache = commands.add_parser("cache", help="show the place and size of the cache of decoded images")
     cache.add_argument("--clear", action="store_true", help="empty it; running trainings fill it again")
