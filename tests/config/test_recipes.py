@@ -9,7 +9,7 @@ from tests.support.recipes import run_shrunk
 
 RECIPES = [
     path
-    for folder in ("denoising", "sr", "deblocking", "gan")
+    for folder in ("denoising", "sr", "deblocking", "gan", "realworld")
     for path in sorted((ROOT / "options" / folder).glob("*.json"))
     if path.name != "default.json"
 ]

@@ -7,9 +7,11 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
+import torch
 
 import kairkit
 from kairkit.core.moved import MOVED
+from models.select_network import build_network
 from tests.forks.conftest import Fork
 from tests.support.harness import ROOT, Project, assignments, draw_photos
 
@@ -42,6 +44,10 @@ def draw_stand_ins(folder):
         for frame in frames:
             video.write(frame)
         video.release()
+    compact = build_network({"net_type": "SRVGGNetCompact", "num_conv": 32})
+    torch.save({"params": compact.state_dict()}, folder / "realesr-general-x4v3.pth")
+    torch.save(build_network({"net_type": "imdn"}).state_dict(), folder / "imdn_baseline.pth")
+    draw_photos(folder / "McMaster", 2, (80, 80))
     (folder / "stacks").mkdir()
     stack = np.random.default_rng(0).poisson(1000, (3, 2, 72, 80)).astype(np.uint16)
     tifffile.imwrite(folder / "stacks/noisy.tif", stack, imagej=True, metadata={"axes": "TZYX"})
@@ -97,6 +103,11 @@ def test_the_commands_run(page, tmp_path, monkeypatch):
         )
         assert (restored.shape, restored.axes, restored.dtype) == (noisy.shape, noisy.axes, noisy.dtype)
         assert restored.asarray().max() < 4096 and not np.array_equal(noisy.asarray(), restored.asarray())
+    if page.stem == "fine-tuning":
+        published, tuned = (
+            torch.load(tmp_path / name)["params"] for name in ("realesr-general-x4v3.pth", "4x_mine.pth")
+        )
+        assert list(tuned) == list(published) and not torch.equal(tuned["body.0.weight"], published["body.0.weight"])
     if page.stem in ("README", "python"):
         run_examples(page, tmp_path, monkeypatch)
 
