@@ -66,7 +66,7 @@ class RealESRGANOptions(SyntheticOptions):
     gt_usm: bool = True
     """Sharpen the training targets. A test set's never are."""
     source_usm: bool | None = None
-    """Make the input from the sharpened image. By default as `gt_usm` says."""
+    """Make the input from the sharpened image. By default only if the target is sharpened."""
     test_seed: NonNegativeInt = 0
     """With the name of a test image, this decides its degradation."""
 
@@ -187,7 +187,7 @@ class DatasetRealESRGAN(RestorationDataset):
         patch = View(rng.random(), rng.random(), whole=view.whole)
         clean = to_float(view.turn(self._crop(view, H).scaled(self.sf).cut(H)))
         sharp_target = options.gt_usm and self.training
-        sharp_source = options.gt_usm if options.source_usm is None else options.source_usm
+        sharp_source = sharp_target if options.source_usm is None else options.source_usm
         sharp = sharpen(clean) if sharp_target or sharp_source else clean
         degradation = Degradation.draw(*self._odds, options.final_sinc_prob, rng)
         small = degradation.apply(sharp if sharp_source else clean, self.sf, rng)

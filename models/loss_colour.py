@@ -48,7 +48,7 @@ class LumaLoss(nn.Module):
     """The mean absolute difference in CIE lightness, from 0 to 1. It does not see colour."""
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        return (_lightness(x) - _lightness(y)).abs().mean()
+        return (_lightness(x.to(y.dtype)) - _lightness(y)).abs().mean()
 
 
 class CosineLoss(nn.Module):
@@ -57,7 +57,7 @@ class CosineLoss(nn.Module):
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         if x.shape[1] == 1:
             raise InputError("The cosine loss compares colours, and these images are grey. Take it out.")
-        return 5 * (1 - F.cosine_similarity(x.clamp(1e-12, 1), y.clamp(1e-12, 1), eps=1e-20).mean())
+        return 5 * (1 - F.cosine_similarity(x.to(y.dtype).clamp(1e-12, 1), y.clamp(1e-12, 1), eps=1e-20).mean())
 
 
 def _require_rgb(images: Tensor, loss: str) -> None:

@@ -85,7 +85,7 @@ class FeatureLoss(NetworkLoss):
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         if x.shape[1] not in (1, 3):
             raise InputError(f"The perceptual loss is for grey or RGB, and n_channels is {x.shape[1]}.")
-        images = ((image + 1) / 2 if self.range_norm else image for image in (x, y.detach()))
+        images = ((image + 1) / 2 if self.range_norm else image for image in (x.to(y.dtype), y.detach()))
         distance, terms = _CRITERIA[self.criterion], []
         for weight, found, wanted in zip(self.weights, *(self.features(self.network, image) for image in images)):
             if self.feature_weight:

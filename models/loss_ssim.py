@@ -1,7 +1,7 @@
 """Structural similarity as differentiable losses. `ssim` pads with zeros, so it is not the SSIM that papers report."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial, reduce
 from typing import Annotated
 
@@ -51,7 +51,7 @@ class MultiScaleSSIMLoss(nn.Module):
         weights = _LEVEL_WEIGHTS[: (min(x.shape[-2:]) // _WINDOW).bit_length()]
         if not weights:
             raise InputError(f"The ms_ssim loss needs patches of at least {_WINDOW} pixels. Raise H_size.")
-        factors = []
+        x, factors = x.to(y.dtype), []
         for level, weight in enumerate(weights, 1):
             luminance, structure = _similarities(x, y, partial(_blurred, size=_WINDOW, sigma=_SIGMA, padding=0))
             mean = (luminance * structure if level == len(weights) else structure).mean((-2, -1))
@@ -73,10 +73,12 @@ class MultiScaleSSIML1Loss(nn.Module):
         self.alpha = alpha
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        x = x.to(y.dtype)
         blurs = [partial(_blurred, size=_WIDE_WINDOW, sigma=s, padding=_WIDE_WINDOW // 2) for s in _WIDENING_SIGMAS]
         luminances, structures = zip(*(_similarities(x, y, blur) for blur in blurs))
         similarity = _product([luminances[-1], *structures]).mean()
-        return self.alpha * (1 - similarity) + (1 - self.alpha) * blurs[-1]((x - y).abs()).mean()
+        with _without_autocast(x):
+            return self.alpha * (1 - similarity) + (1 - self.alpha) * blurs[-1]((x - y).abs()).mean()
 
 
 def _product(factors: list[Tensor]) -> Tensor:
@@ -89,11 +91,15 @@ def _similarities(img1: Tensor, img2: Tensor, local_mean: Callable[[Tensor], Ten
     # Variances are small differences of large terms, which half precision would lose.
     exact = torch.promote_types(img1.dtype, torch.float32)
     x, y = img1.to(exact), img2.to(exact)
-    with nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False):
+    with _without_autocast(x):
         mean_x, mean_y, squares, product = (local_mean(z) for z in (x, y, x * x + y * y, x * y))
     mean_squares, mean_product = mean_x.square() + mean_y.square(), mean_x * mean_y
     luminance = (2 * mean_product + _C1) / (mean_squares + _C1)
     return luminance, (2 * (product - mean_product) + _C2) / (squares - mean_squares + _C2)
+
+
+def _without_autocast(x: Tensor) -> AbstractContextManager[object]:
+    return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
 
 
 def _bell(size: int, sigma: float, like: Tensor) -> Tensor:

@@ -115,7 +115,7 @@ def define_loss(opt_train: Mapping[str, Any] | None, prefix: str = "G_") -> tupl
     if factory is SSIMLoss and options.lossfn_weight > 0:
         logger.info("The ssim loss is 1 - SSIM. With a positive weight KAIR minimises SSIM, which destroys the image.")
         factory = DissimilarityLoss
-    where = f"train.{prefix}lossfn_args: {options.lossfn_args} do not suit {options.lossfn_type}"
+    where = f"train.{prefix}lossfn_args: {options.lossfn_type} cannot be built with {options.lossfn_args}"
     return _built(factory, options.lossfn_args, options, where), options.lossfn_weight
 
 

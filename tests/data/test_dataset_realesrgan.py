@@ -82,6 +82,7 @@ def test_sharpening_of_input_and_target_is_chosen_apart(photos):
 def test_a_test_set_is_fixed_whatever_else_lies_in_the_folder(photos):
     first = drawn(dataset(photos, "test"), 0, 1)
     assert np.array_equal(first["H"].permute(1, 2, 0), to_float(read_image(photos / "1.png"))[:68, :100])
+    assert torch.equal(dataset(photos, "test", source_usm=False)[1]["L"], first["L"])
     write_image(photos / "00.png", read_image(photos / "1.png"))
     more = dataset(photos, "test")
     assert torch.equal(drawn(more, 5, 2)["L"], first["L"]) and not torch.equal(more[1]["L"], first["L"])

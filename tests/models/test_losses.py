@@ -98,13 +98,17 @@ def test_regularizers_nudge_layers_chosen_by_type(name, expected):
     assert block[0].weight[..., 0, 0].diag().tolist() == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize("name", LOSSES.entries)
+@pytest.mark.parametrize("name", [name for name in LOSSES.entries if name != "perceptual"])  # that runs a network
 def test_every_loss_is_least_at_the_target_in_any_precision_and_place(name, images):
     x, y = images
-    loss, weight = define_loss({"G_lossfn_type": name})
+    built, weight = define_loss({"G_lossfn_type": name})
+
+    def loss(estimate, target):
+        return built(estimate, target, target) if name == "ldl" else built(estimate, target)
+
     assert weight == 1
-    assert loss(y, y) < 1e-4 < loss(x, y)
-    assert (getattr(loss, "reduction", None) == "sum") == (name == "l2sum")
+    assert loss(y, y) < (-80 if name == "psnr" else 0) + 1e-4 < loss(x, y)
+    assert (getattr(built, "reduction", None) == "sum") == (name == "l2sum")
     assert loss(x.to("meta"), y.to("meta")).is_meta
     expected = loss(x.bfloat16().float(), y)
     with torch.autocast("cpu", torch.bfloat16):
