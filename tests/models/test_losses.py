@@ -113,6 +113,7 @@ def test_every_loss_is_least_at_the_target_in_any_precision_and_place(name, imag
     expected = loss(x.bfloat16().float(), y)
     with torch.autocast("cpu", torch.bfloat16):
         torch.testing.assert_close(loss(x.bfloat16(), y), expected)
+    torch.compiler.reset()  # torch compiles one function only eight times
     torch.testing.assert_close(torch.compile(loss, fullgraph=True, backend="eager")(x, y), loss(x, y))
 
 
