@@ -19,8 +19,8 @@ _SHIFTS = ((0, 1), (1, 0), (1, 1), (1, -1))
 _NAMES_IN_FILES = (("mean", "covariance"), ("mu_pris_param", "cov_pris_param"), ("mu_prisparam", "cov_prisparam"))
 
 
-def calculate_niqe(image: np.ndarray, border: int = 0, model_path: str | None = None) -> float:
-    """Of grey or RGB, h x w x C on the 0-255 scale. NaN without two blocks that have texture."""
+def calculate_niqe(image: np.ndarray, border: int = 0, model_path: str | None = None) -> float | None:
+    """Of grey or RGB, h x w x C on the 0-255 scale. None without two blocks that have texture."""
     pristine_mean, pristine_covariance = _model(model_path)
     plane = image[..., 0] if image.shape[2] == 1 else 255 * rgb2ycbcr(image / 255)
     rows, columns = ((side - 2 * border) // BLOCK * BLOCK for side in plane.shape)
@@ -28,7 +28,7 @@ def calculate_niqe(image: np.ndarray, border: int = 0, model_path: str | None = 
     features = np.hstack([_features(plane, BLOCK), _features(255 * imresize_np(plane / 255, 0.5), BLOCK // 2)])
     whole = features[~np.isnan(features).any(axis=1)]
     if len(whole) < 2:
-        return math.nan
+        return None
     difference = pristine_mean - np.nanmean(features, axis=0)
     spread = (pristine_covariance + np.cov(whole, rowvar=False)) / 2
     return math.sqrt(difference @ np.linalg.pinv(spread) @ difference)

@@ -36,8 +36,8 @@ class PerceptualOptions(Options):
 
 @dataclass(frozen=True)
 class PictureMetric:
-    score: Callable[..., float]
-    """Of the estimate and the target, h x w (x C) on the 0-255 scale, and the border."""
+    score: Callable[..., float | None]
+    """Of the estimate and the target, h x w (x C) on the 0-255 scale, and the border. None without texture."""
     higher_is_better: bool | None
     on_y: bool = False
     smallest: int = 0
@@ -61,6 +61,7 @@ class PictureMetric:
     def describe_needs(self) -> str:
         needs = ["a target"] * self.needs_target + ["RGB"] * self.on_y + ["grey or RGB"] * self.is_for_photos
         size = f"at least {self.smallest} x {self.longest or self.smallest} pixels inside the border"
+        size += ", with some texture" * (self is NIQE)
         return ", and ".join(needs + [size] * (self.smallest > 1))
 
 
@@ -76,7 +77,7 @@ def _dists(estimate: np.ndarray, target: np.ndarray, border: int, options: Perce
     return perceptual.dists(_tensors((estimate, target), border, device), options.dists_path)
 
 
-def _niqe(estimate: np.ndarray, target: None, border: int, options: PerceptualOptions, _: Any) -> float:
+def _niqe(estimate: np.ndarray, target: None, border: int, options: PerceptualOptions, _: Any) -> float | None:
     return calculate_niqe(estimate, border, options.niqe_path)
 
 
@@ -154,7 +155,8 @@ def image_scores(
             ]
         estimate, target = lumas if metric.on_y else images
         further = (options or PerceptualOptions(), device) if metric.takes_options else ()
-        scores[figure_name(name)] = metric.score(estimate, None if H is None else target, border, *further)
+        if (score := metric.score(estimate, None if H is None else target, border, *further)) is not None:
+            scores[figure_name(name)] = score
     return scores
 
 

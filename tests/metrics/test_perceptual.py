@@ -1,7 +1,6 @@
 """MS-SSIM, NIQE, LPIPS and DISTS."""
 
 import json
-import math
 import sys
 
 import cv2
@@ -49,7 +48,7 @@ def test_niqe_rises_with_blur_and_with_noise_and_is_undefined_for_a_blank():
     assert 2 < calculate_niqe(PHOTO) < 4 and calculate_niqe(cv2.GaussianBlur(PHOTO, None, 2)) > 5 < calculate_niqe(
         noisy
     )
-    assert math.isnan(calculate_niqe(np.full((200, 200, 1), 77)))
+    assert image_scores(torch.full((1, 200, 200), 0.3), None, names=["niqe"]) == {}
 
 
 def test_niqe_takes_another_model(tmp_path):
