@@ -12,6 +12,7 @@ import logging
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,7 +21,7 @@ from kairkit.config.layers import Layers
 from kairkit.config.registry import Declaration
 from kairkit.config.schema import Block
 from kairkit.core.errors import InputError
-from kairkit.core.files import require_folder, user_path
+from kairkit.core.files import require_folder, require_replaceable, user_path
 from kairkit.core.project import project_folder
 from kairkit.run.cli import exit_status, parser_with_options
 from kairkit.run.project import with_project
@@ -100,12 +101,22 @@ def choose_output(source: Path, kind: str, given: str | None) -> Path:
     require_folder(output.parent)
     if output.exists() and output.samefile(source):
         raise InputError(f"{output} is the source itself, which is never overwritten. Give another name by --output.")
+    if kind == "published":  # its name is easily that of the file that the run started from
+        require_replaceable(output, "an export", _is_ours)
     folder = output.resolve().parent
     sets = Checkpoints(folder.parent if folder.name == "best" else folder).sets()
     own = [found.state() for found in sets if output.exists() and output.name.startswith(f"{found.step}_")]
     if (sets and _CHECKPOINT_NAME.fullmatch(output.name)) or any(s and output.name in s["files"] for s in own):
         raise InputError(f"The run in {folder} would take {output.name} for a checkpoint. Give another --output.")
     return output
+
+
+def _is_ours(path: Path) -> bool:
+    from kairkit.weights.files import read_description
+
+    with suppress(InputError):
+        return bool(read_description(path))
+    return False
 
 
 def declarations(opt: Mapping[str, Any]) -> Iterator[Declaration]:

@@ -32,7 +32,7 @@ _CRITERIA: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 _VGG = re.compile(r"vgg(11|13|16|19)(_bn)?", re.IGNORECASE)
 _LEVEL_WEIGHTS = (0.1, 0.1, 1, 1, 1)  # Real-ESRGAN's
-_PATH_OPTION = 'the "path" of its entry in train.G_losses'
+_PATH_OPTION = 'this loss\'s "path"'
 
 
 def _vgg_or_backbone(spec: Any) -> Any:
@@ -81,10 +81,13 @@ class FeatureLoss(NetworkLoss):
         else:
             self.network = layers = _Layers(_trained_backbone(backbone, path), list(layer_weights or ()))
             self.weights = [(layer_weights or {}).get(name, 1) for name in layers.names]
+        self._least_side = 2 ** sum(isinstance(part, nn.MaxPool2d) for part in self.network.modules()) if vgg else 1
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         if x.shape[1] not in (1, 3):
             raise InputError(f"The perceptual loss is for grey or RGB, and n_channels is {x.shape[1]}.")
+        if min(x.shape[-2:]) < self._least_side:
+            raise InputError(f"The perceptual loss needs patches of at least {self._least_side} pixels. Raise H_size.")
         images = ((image + 1) / 2 if self.range_norm else image for image in (x.to(y.dtype), y.detach()))
         distance, terms = _CRITERIA[self.criterion], []
         for weight, found, wanted in zip(self.weights, *(self.features(self.network, image) for image in images)):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from kairkit.core.errors import InputError
 from kairkit.degradations.sharpening import sharpen_batch
 
 
@@ -53,5 +54,15 @@ def weighted_values(
         # The stepper averages over micro-batches, where a sum has to add up.
         parts = micro_batches if getattr(term.loss, "reduction", None) == "sum" else 1
         value = term.loss(output, sharp if term.sharpen else target, *[average] * term.needs_average)
+        if term.name != "G_loss":  # a single loss is the stepper's to judge
+            _require_usable(value, term.name, output)
         values[term.name] = term.weight * parts * value
     return values
+
+
+def _require_usable(value: object, name: str, output: Tensor) -> None:
+    if not isinstance(value, Tensor) or value.numel() != 1:
+        found = f"the shape {list(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
+        raise InputError(f"train.G_losses: {name} should give a tensor with a single number, not {found}.")
+    if output.requires_grad and not value.requires_grad:
+        raise InputError(f"train.G_losses: {name} has no gradient, so it would train nothing. Is it detached?")

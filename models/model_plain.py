@@ -91,9 +91,10 @@ class ModelPlain(ModelBase):
     def netG_forward(self) -> None:
         expected = limits_of(self.get_bare_model(self.netG)).in_channels
         if expected not in (None, self.L.shape[1]) and not has_own_hook(self):
+            keys = getattr(self.get_bare_model(self.netG), "spec", {}).keys() & {"num_in_ch", "in_chans"}
             raise InputError(
                 f"netG takes {expected} channels, but the dataset gives {self.L.shape[1]}. Make `n_channels` and the "
-                "dataset_type, which may add planes such as a noise map, agree with netG.in_nc."
+                f"dataset_type, which may add planes such as a noise map, agree with netG.{min(keys, default='in_nc')}."
             )
         self.E = self.input_to_result(self.L)
 

@@ -31,6 +31,7 @@ class RRDB(nn.Module):
     """
 
     option_names = {"upscale": "scale"}
+    usual_layout = "esrgan"
 
     def __init__(
         self,
@@ -51,8 +52,14 @@ class RRDB(nn.Module):
             enlarging_tail(nc, out_nc, upscale, act_mode, upsample_mode, bias=True),
         )
         self.limits = Limits(in_nc, out_nc, upscale, reach=local_reach(nb * ResidualInResidual.reach + 4, act_mode))
+        self._is_rectified = act_mode == "R"
         is_published = (act_mode, upsample_mode) == ("L", "upconv") and upscale in (2, 4)
         self._layout_sizes = (nb, upscale // 2) if is_published else None
+
+    def adapt_weights(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        if self._is_rectified and "model.1.sub.0.RDB1.conv5.0.weight" in tensors:
+            logger.warning('These weights are in ESRGAN\'s own keys, and so need netG.act_mode "L", not "R".')
+        return tensors
 
     def key_layouts(self) -> list[Layout]:
         return rrdb_layouts(*self._layout_sizes) if self._layout_sizes else []

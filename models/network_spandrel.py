@@ -39,6 +39,8 @@ class SpandrelNetwork(nn.Module):
         arguments: The keyword arguments of that class.
     """
 
+    not_saved = ("descriptor",)  # its model has this one's tensors
+
     def __init__(
         self, checkpoint: str | None = None, architecture: str | None = None, arguments: dict[str, Any] | None = None
     ) -> None:

@@ -7,6 +7,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from kairkit.nn.limits import Limits
+from kairkit.weights.layouts import Layout
 
 from .parts.layers import conv
 
@@ -47,3 +48,6 @@ class SRVGGNetCompact(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return F.pixel_shuffle(self.body(x), self.upscale) + F.interpolate(x, scale_factor=self.upscale)
+
+    def key_layouts(self) -> list[Layout]:
+        return [Layout("basicsr", [f"body.{n}" for n, layer in enumerate(self.body) if hasattr(layer, "weight")])]

@@ -20,24 +20,26 @@ from torch import Tensor, nn
 from kairkit.config.schema import Options
 from kairkit.config.user_code import names_own_task
 from kairkit.core.copies import copy_of
-from kairkit.core.errors import InputError, RunError
+from kairkit.core.errors import InputError, RunError, did_you_mean
 from kairkit.core.files import atomic_write
 from kairkit.engine.wrapper import bare
 from kairkit.exporting import calls as export_calls
 from kairkit.exporting import int8 as export_int8
 from kairkit.exporting import onnx as export_onnx
 from kairkit.exporting.calls import Call, ExportedTask, shape_of
+from kairkit.exporting.other_tools import try_in_spandrel
 from kairkit.inference.agreement import HOOK, has_own_hook, require_agreement
 from kairkit.nn.onnx import WholeGraph
 from kairkit.run.evaluation import evaluate
 from kairkit.run.report.terminal import format_score
 from kairkit.weights.files import read_weights, save_as_published, save_weights
 from kairkit.weights.folding import fold_batchnorm
-from kairkit.weights.layouts import Origin
+from kairkit.weights.layouts import Origin, renamings
 
 Batches = Callable[[], Iterable[Mapping[str, Any]]]
 
 _KEPT_WRAPPER = "model_state_dict"
+_USUAL_WRAPPERS = ("params", "params_ema", "state_dict", "model")
 _FLOAT_TOLERANCE = 1e-4
 _INT8_TOLERANCE, _INT8_TOLERANCE_FOR_PICTURES = 0.5, 0.1
 _LARGEST_SIDE = 256  # of a picture for calibration, which holds every layer's output at once
@@ -118,14 +120,22 @@ class Export:
         self._check_same_weights(draft)
 
     def published(self, draft: Path) -> None:
-        origin = Origin.of(self.network)._replace(
-            **self.options.model_dump(include={"layout", "wrapper"}, exclude_none=True)
-        )
+        origin = Origin.of(self.network)
+        if self.options.layout not in (None, origin.layout):
+            origin = Origin(
+                self.options.layout, wrapper=(origin.wrapper or "params") * (self.options.layout == "basicsr")
+            )
+        if (wrapper := self.options.wrapper) is not None:
+            origin = origin._replace(wrapper=wrapper)
+            if wrapper not in ("", *_USUAL_WRAPPERS):
+                logger.warning(f'Few tools look under "{wrapper}".{did_you_mean(wrapper, _USUAL_WRAPPERS)}')
         layout, prefix, wrapper = save_as_published(draft, self.network, self._description(self.network), origin)
         keys = f"the keys of the {layout} layout" if layout else "the network's own keys"
         after, under = f", after '{prefix}'" * bool(prefix), f"under '{wrapper}'" if wrapper else "without a wrapper"
         self.say(f"The file has {keys}{after}, {under}.")
         self._check_same_weights(draft)
+        is_esrgan = layout == "kair" and any(each.name == "esrgan" for each in renamings(self.network))
+        try_in_spandrel(draft, self.network, self.say, ' Set export.layout to "esrgan".' * is_esrgan)
 
     def _check_same_weights(self, draft: Path) -> None:
         if self._call is not None:

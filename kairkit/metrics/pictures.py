@@ -15,6 +15,10 @@ SSIM_WINDOW = 11
 JPEG_BLOCK = 8
 
 
+class TooSmall(InputError):
+    """The border leaves too little of an image."""
+
+
 def calculate_psnr(img1: np.ndarray, img2: np.ndarray, border: int = 0) -> float:
     errors = [_squared_error(a, b) for a, b in _plane_pairs(img1, img2, border, "PSNR")]
     return _decibels(float(np.mean(errors)))
@@ -38,7 +42,7 @@ def _plane_pairs(
         raise InputError(f"{metric} needs two images of one shape, h x w (x C), not {img1.shape} and {img2.shape}.")
     h, w = img1.shape[:2]
     if border < 0 or min(h, w) - 2 * border < smallest:
-        raise InputError(f"{metric} needs {smallest} x {smallest} pixels inside a border of {border}, not {h} x {w}.")
+        raise TooSmall(f"{metric} needs {smallest} x {smallest} pixels inside a border of {border}, not {h} x {w}.")
     first, second = (np.atleast_3d(img)[border : h - border, border : w - border] for img in (img1, img2))
     return ((first[..., c].astype(np.float64), second[..., c].astype(np.float64)) for c in range(first.shape[2]))
 

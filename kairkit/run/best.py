@@ -15,6 +15,7 @@ from kairkit.core.errors import InputError, did_you_mean, some
 from kairkit.core.files import atomic_write
 from kairkit.core.logs import FILE_ONLY
 from kairkit.metrics.protocol import is_psnr
+from kairkit.metrics.select import METRICS
 from kairkit.run.evaluation import Result
 from kairkit.run.folder import Run
 from kairkit.run.report.terminal import format_score
@@ -43,6 +44,7 @@ def deciding_metric(wanted: str | None, figures: Mapping[str, Any], first_set: s
     metric = (wanted or "").removeprefix(f"{first_set}/") or next(iter(figures), None)
     if wanted and metric not in figures:
         hint = did_you_mean(wanted, figures, f"There are: {', '.join(figures) or 'none'}.")
+        hint += " A score must also be in test.metrics, and suit the first test image." * (wanted in METRICS.entries)
         raise InputError(f'train.best_metric: validation gives no "{wanted}".{hint}')
     return metric
 

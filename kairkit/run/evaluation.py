@@ -15,12 +15,13 @@ import torch
 from torch import Tensor
 
 from kairkit.core import ranks
-from kairkit.core.errors import some
+from kairkit.core.errors import InputError, some
 from kairkit.core.seed import seed_generators
 from kairkit.engine.transfers import batch_as_dict
 from kairkit.inference.finite import is_finite, watching_outputs
 from kairkit.media.arrays import tensor2uint
 from kairkit.media.depth import EIGHT_BITS, SAMPLE_KEY, Depth
+from kairkit.metrics.pictures import TooSmall
 from kairkit.metrics.protocol import is_perfect, is_psnr, means, notices_of_missing_scores
 from kairkit.metrics.select import scored_at
 from kairkit.run.task import ScoredTask
@@ -154,8 +155,11 @@ def _test(task: ScoredTask, batch: Any, shown: bool, finite_only: bool) -> tuple
         task.feed_data(batch)
         task.test()
     depth = Depth.from_text(batch[SAMPLE_KEY][0]) if SAMPLE_KEY in batch_as_dict(batch) else EIGHT_BITS
-    with task.evaluating(), scored_at(depth):
-        items = [item | {_DEPTH: depth} for item in _items(batch, task.current_scores())]
+    try:
+        with task.evaluating(), scored_at(depth):
+            items = [item | {_DEPTH: depth} for item in _items(batch, task.current_scores())]
+    except TooSmall as error:
+        raise InputError(f"{_items(batch, {})[0]['name']}: {error} Remove it, or lower test.border.") from None
     if isinstance(H := batch.get("H"), Tensor) and H.ndim == 4:
         for item, target in zip(items, H):
             item[_BLANK] = bool((target == target[:, :1, :1]).all())

@@ -39,7 +39,7 @@ def checked_output(opt: Mapping[str, Any], name: str, n_samples: int, output: st
 
 
 def write_preview(opt: Mapping[str, Any], name: str, dataset: Any, n_samples: int, output: Path) -> int:
-    """Of a training set, the first samples of a run with this seed. Returns how many are shown."""
+    """Of a training set, the first samples of a run with this seed, or with 0. Returns how many are shown."""
     classes = (getattr(dataset, "meta", None) or opt.get("meta") or {}).get("classes")
     shown = getattr(dataset, "preview", lambda sample: sample)
     cells = [_cell(shown(sample), classes, opt) for sample in islice(_samples(opt, name, dataset), n_samples)]
@@ -65,7 +65,7 @@ def _cell(sample: Any, classes: list[str] | None, opt: Mapping[str, Any]) -> Cel
     pictures: dict[str, np.ndarray] = {}
     words = []
     for key, value in _entries(sample):
-        if isinstance(value, Tensor) and value.ndim in (3, 4) and min(value.shape[-2:]) > 1:
+        if isinstance(value, Tensor) and value.ndim in (3, 4) and (min(value.shape[-2:]) > 1 or key in _PHOTO_KEYS):
             pictures |= _pictures(key, value, opt["n_channels"])
         elif isinstance(value, str) and key != SAMPLE_KEY:
             words.append(PureWindowsPath(value).name if "path" in key else value)  # it splits at either kind of slash

@@ -37,7 +37,8 @@ def fill_layers(layers: nn.Sequential, name: str, path: StrPath | None, option: 
     if unfit := [key for key, tensor in wanted.items() if key not in stored or stored[key].shape != tensor.shape]:
         raise InputError(
             f"{option}: {path or 'the file in the hub cache'} is not torchvision's {_title(name)}: it lacks "
-            f"{some(f'features.{key}' for key in unfit)}, or has them in other shapes."
+            f"{some(f'features.{key}' for key in unfit)}, or has them in other shapes. The file and the chosen "
+            "backbone must be the same network."
         )
     layers.load_state_dict({key: stored[key] for key in wanted}, strict=False)
 

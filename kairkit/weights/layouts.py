@@ -39,7 +39,7 @@ class Origin(NamedTuple):
         """For a network that had no such file, what is usual for its kind."""
         noted = getattr(network, ORIGIN, None)
         if not isinstance(noted, Mapping):
-            return cls(wrapper=getattr(network, "usual_wrapper", ""))
+            noted = {name: getattr(network, f"usual_{name}", "") for name in cls._fields}
         origin = cls(*(str(noted.get(name) or "") for name in cls._fields))
         return origin if any(origin.layout == each.name for each in renamings(network)) else origin._replace(layout="")
 

@@ -130,3 +130,7 @@ def test_a_lacking_extra_or_backbone_stops_the_run_before_its_first_step(project
     monkeypatch.setitem(sys.modules, "torchmetrics.functional.image.dists", None)
     project.train({"test.metrics": ["dists"]}).refused("'metrics' extra")
     assert not project.saved_steps()
+
+
+def test_an_image_that_the_border_leaves_nothing_of_is_named(project):
+    project.train({"test.border": 20}).refused("0.png: PSNR needs", "test.border")

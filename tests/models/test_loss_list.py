@@ -195,6 +195,17 @@ def test_a_wrong_list_is_refused(project, changes, words):
     project.train(changes, "--check").refused(*words)
 
 
+@pytest.mark.parametrize("result", ["loss.detach()", "loss.item()", "E - H", "loss, None"])
+def test_a_loss_that_would_train_nothing_is_named(project, result):
+    project.write("mine.py", f"def odd(E, H):\n    loss = (E - H).mean()\n    return {result}")
+    project.train({"train.G_losses": ["l1", "mine.py:odd"]}, "--check").refused("train.G_losses: odd")
+
+
+def test_a_patch_that_vgg_would_pool_away_is_refused(vgg_file):
+    with pytest.raises(InputError, match="at least 16 pixels"):
+        loss_of("perceptual", path=vgg_file)(*images(15)[:2])
+
+
 def test_a_single_loss_that_the_list_replaces_is_named(project):
     changes = {"train.G_losses": ["l1"], "train.G_lossfn_type": "l2"}
     assert "no effect: G_lossfn_type" in project.train(changes, "--check").ok().text

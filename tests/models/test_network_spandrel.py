@@ -25,7 +25,7 @@ def use(project, architecture, arguments):
 @pytest.mark.parametrize(("architecture", "arguments"), [("HAT", HAT), ("Compact", LEAKY)])
 def test_the_module_that_was_built_is_the_one_that_trains(project, architecture, arguments):
     use(project, architecture, arguments)
-    project.train({"train.total_iter": 2}).ok()
+    assert "Warning" not in project.train({"train.total_iter": 2, "train.E_decay": 0}).ok().text
     weights, x = project.models() / "2_G.pth", torch.rand(2, 3, 16, 16)
     theirs = network_spandrel._architectures()[architecture](**arguments)
     theirs.load_state_dict(torch.load(weights))
@@ -55,6 +55,14 @@ def test_a_run_whose_arguments_were_replaced_goes_on_as_it_began(project, monkey
 @pytest.mark.parametrize("norm", [True, False])
 def test_span_exports_to_onnx_with_its_trained_branches(project, norm):
     use(project, "SPAN", SPAN | {"norm": norm})
-    project.train({"train.total_iter": 2, "train.E_decay": 0}).ok()
+    assert "Warning" not in project.train({"train.total_iter": 2, "train.E_decay": 0}).ok().text
     run_export(project, "onnx", "--opt", "opt.json", "--output", "span.onnx").ok()
     assert project.scores({}, "--model_path", "span.onnx")["mean"] == pytest.approx(project.scores()["mean"], abs=1e-3)
+
+
+def test_span_resumes_exactly_although_validation_folds_its_branches(project):
+    use(project, "SPAN", SPAN)
+    project.train({"task": "whole"}).ok()
+    for steps in (6, 8):
+        project.train({"train.total_iter": steps}).ok()
+    project.assert_same_run(8)

@@ -149,3 +149,28 @@ def test_other_keys_and_another_wrapper_can_be_asked_for(project):
     run_export(project, "published", "--model_path", "a.pth", changes=changes).ok()
     (theirs := network("BasicSR_RRDBNet")).load_state_dict(torch.load(project.folder / "a_published.pth")["params_ema"])
     assert torch.equal(theirs(IMAGE), source(IMAGE))
+
+
+@pytest.mark.parametrize(
+    ("netG", "changes", "words"),
+    [
+        (section("rrdb"), {}, "gives the same output"),
+        (section("rrdb"), {"export.layout": "kair"}, 'cannot run this file. Set export.layout to "esrgan"'),
+        (section("SRVGGNetCompact", input_range=255), {"export.layout": "basicsr"}, "gives another output"),
+        (section("EDSR"), {"export.wrapper": "param_ema"}, 'Did you mean "params_ema"'),
+    ],
+)
+def test_the_export_says_what_other_tools_would_make_of_the_file(project, netG, changes, words):
+    pytest.importorskip("spandrel")
+    enlarger(project, netG)
+    project.train({"train.total_iter": 1}).ok()
+    assert words in run_export(project, "published", "--opt", "opt.json", changes=changes).ok().text
+
+
+def test_the_published_file_is_not_overwritten_and_a_wrong_activation_is_named(project):
+    torch.save(network("spandrel").state_dict(), project.folder / "a.pth")
+    enlarger(project, section("rrdb", act_mode="R"))
+    assert 'need netG.act_mode "L"' in project.train({"path.pretrained_netG": "a.pth", "train.total_iter": 1}).ok().text
+    run_export(project, "published", "--opt", "opt.json", "--output", "a.pth").refused("It is kept")
+    for _ in range(2):
+        run_export(project, "published", "--opt", "opt.json", "--output", "b.pth").ok()
