@@ -22,12 +22,13 @@ from kairkit.weights.newest import encoder_file
 
 from .backbones import BackboneOptions, build_backbone, without_download
 from .backbones.base import Backbone
+from .loss import CharbonnierLoss
 from .loss_perceptual import NetworkLoss, VGGFeatureExtractor
 
 _CRITERIA: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "l1": F.l1_loss,
     "l2": F.mse_loss,
-    "charbonnier": lambda a, b: ((a - b).square() + 1e-12).sqrt().mean(),
+    "charbonnier": CharbonnierLoss(eps=1e-12),
     "fro": lambda a, b: torch.linalg.vector_norm(a - b),
 }
 _VGG = re.compile(r"vgg(11|13|16|19)(_bn)?", re.IGNORECASE)

@@ -120,15 +120,7 @@ class Export:
         self._check_same_weights(draft)
 
     def published(self, draft: Path) -> None:
-        origin = Origin.of(self.network)
-        if self.options.layout not in (None, origin.layout):
-            origin = Origin(
-                self.options.layout, wrapper=(origin.wrapper or "params") * (self.options.layout == "basicsr")
-            )
-        if (wrapper := self.options.wrapper) is not None:
-            origin = origin._replace(wrapper=wrapper)
-            if wrapper not in ("", *_USUAL_WRAPPERS):
-                logger.warning(f'Few tools look under "{wrapper}".{did_you_mean(wrapper, _USUAL_WRAPPERS)}')
+        origin = self._wanted_origin()
         layout, prefix, wrapper = save_as_published(draft, self.network, self._description(self.network), origin)
         keys = f"the keys of the {layout} layout" if layout else "the network's own keys"
         after, under = f", after '{prefix}'" * bool(prefix), f"under '{wrapper}'" if wrapper else "without a wrapper"
@@ -136,6 +128,15 @@ class Export:
         self._check_same_weights(draft)
         is_esrgan = layout == "kair" and any(each.name == "esrgan" for each in renamings(self.network))
         try_in_spandrel(draft, self.network, self.say, ' Set export.layout to "esrgan".' * is_esrgan)
+
+    def _wanted_origin(self) -> Origin:
+        """As the network came, unless the options ask otherwise."""
+        origin, layout, wrapper = Origin.of(self.network), self.options.layout, self.options.wrapper
+        if layout is not None and layout != origin.layout:  # of the layouts, only BasicSR's goes with a wrapper
+            origin = Origin(layout, wrapper=(origin.wrapper or "params") if layout == "basicsr" else "")
+        if wrapper and wrapper not in _USUAL_WRAPPERS:
+            logger.warning(f'Few tools look under "{wrapper}".{did_you_mean(wrapper, _USUAL_WRAPPERS)}')
+        return origin if wrapper is None else origin._replace(wrapper=wrapper)
 
     def _check_same_weights(self, draft: Path) -> None:
         if self._call is not None:

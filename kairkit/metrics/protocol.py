@@ -89,7 +89,7 @@ def higher_is_better(figure: str, opt: Mapping[str, Any]) -> bool | None:
 
 def notices_of_missing_scores(items: Sequence[Mapping[str, Any]], opt: Mapping[str, Any]) -> Iterator[str]:
     """For the metrics that the options ask for by name. A task of the user's may mean others by that key."""
-    names = (opt.get("test") or {}).get("metrics") if isinstance(opt.get("test"), Mapping) else None
+    names = test.get("metrics") if isinstance(test := opt.get("test"), Mapping) else None
     for name in (name for name in (names if isinstance(names, list) else ()) if str(name) in METRICS.entries):
         if lacking := [item["name"] for item in items if name not in item]:
             yield f"{name} is left out for {some(lacking, 3)}, as it needs {metric_named(name).describe_needs()}."

@@ -50,6 +50,7 @@ class PictureMetric:
     """Whether `score` also takes the `PerceptualOptions` and a device."""
     longest: int = 0
     """The least that the longer side may be."""
+    needs_texture: bool = False
 
     def suits(self, shape: Sequence[int], border: int, has_target: bool) -> bool:
         shorter, longer = (max(0, side - 2 * border) for side in sorted(shape[1:]))
@@ -61,7 +62,7 @@ class PictureMetric:
     def describe_needs(self) -> str:
         needs = ["a target"] * self.needs_target + ["RGB"] * self.on_y + ["grey or RGB"] * self.is_for_photos
         size = f"at least {self.smallest} x {self.longest or self.smallest} pixels inside the border"
-        size += ", with some texture" * (self is NIQE)
+        size += ", with some texture" * self.needs_texture
         return ", and ".join(needs + [size] * (self.smallest > 1))
 
 
@@ -89,7 +90,7 @@ PSNRB = PictureMetric(calculate_psnrb, True, smallest=2 * JPEG_BLOCK)
 MS_SSIM = PictureMetric(_ms_ssim, True, smallest=16 * SSIM_WINDOW)
 LPIPS = PictureMetric(_lpips, False, smallest=32, is_for_photos=True, takes_options=True)
 DISTS = replace(LPIPS, score=_dists)
-NIQE = replace(LPIPS, score=_niqe, smallest=BLOCK, longest=2 * BLOCK, needs_target=False)
+NIQE = replace(LPIPS, score=_niqe, smallest=BLOCK, longest=2 * BLOCK, needs_target=False, needs_texture=True)
 
 _NAMES = ("psnr", "ssim", "psnr_y", "ssim_y", "psnrb", "ms_ssim", "lpips", "dists", "niqe")
 METRICS = Registry("metric", {name: f"{__name__}:{name.upper()}" for name in _NAMES})
