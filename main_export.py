@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kairkit.config.layers import Layers
+from kairkit.config.options import read_layers
 from kairkit.config.registry import Declaration
 from kairkit.config.schema import Block
 from kairkit.core.errors import InputError
@@ -139,13 +140,12 @@ def checked_options(
 
 
 def start(args: argparse.Namespace) -> int:
-    layers = Layers(project=project_folder(args.project))
-    if args.opt:
-        layers.add_file(user_path(args.opt))
-    opt = checked_options(layers, args.opt, args.model_path, args.set)
-    output = choose_output(Path(opt["path"]["pretrained_netG"]), args.format, args.output)
-    with with_project(opt):
-        return export(opt, args.format, output)
+    layers = read_layers(args.opt or None, project=project_folder(args.project), forced=args.force_yml)
+    with layers.wording.in_errors():
+        opt = checked_options(layers, args.opt, args.model_path, args.set)
+        output = choose_output(Path(opt["path"]["pretrained_netG"]), args.format, args.output)
+        with with_project(opt):
+            return export(opt, args.format, output)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

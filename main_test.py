@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kairkit.config.layers import Layers
+from kairkit.config.options import read_layers
 from kairkit.config.registry import Declaration
 from kairkit.core.errors import InputError, RunError, some
 from kairkit.core.files import file_name, user_path
@@ -44,20 +45,24 @@ def score_sets(opt: dict[str, Any], output: str | None) -> Iterator[tuple[str, R
     complete_meta(opt, next(iter(loaders.values())).dataset)
     model = load_Model(opt)
 
-    def save(test_set: str, sample: str, pixels: Any) -> None:
-        name = file_name(Path(sample).stem, f"_E{suffix_for(pixels.dtype, pixels.shape[2])}")
-        write_bands(Path(str(output), test_set, name), pixels)
+    def save(folder: Path | None, sample: str, pixels: Any) -> None:
+        if folder:
+            write_bands(folder / file_name(Path(sample).stem, f"_E{suffix_for(pixels.dtype, pixels.shape[2])}"), pixels)
 
     for name, loader in loaders.items():
-        rounds, pictures = loader.rounds(model.test_batch_size), None if output else 0
+        own = loader.options.results_dir
+        folder = Path(output, name) if output else user_path(own) if own else None
+        rounds, pictures = loader.rounds(model.test_batch_size), None if folder else 0
         results = evaluate(
-            model, rounds, pictures=pictures, save=partial(save, name), finite_only=True, with_average=False
+            model, rounds, pictures=pictures, save=partial(save, folder), finite_only=True, with_average=False
         )
         result = results["G"]
         for notice in result.notices(opt):
             logger.warning(f"datasets.{name}: {notice}")
-        for title, picture in result.pictures.items() if output else ():
-            save(name, title, picture)
+        for title, picture in result.pictures.items():
+            save(folder, title, picture)
+        if folder and not output:
+            logger.info(f"The pictures of datasets.{name} are in {folder}.")
         yield name, result, result.protocol_of(model)
 
 
@@ -70,7 +75,8 @@ def score(opt: dict[str, Any], output: str | None, json_path: str | None) -> int
     for name, result, protocol in score_sets(opt, output):
         results[name] = result
         reports[name] = {**result_json(result), "weights": weights, "protocol": protocol}
-        print(f"\ndatasets.{name}\nweights:  {weights}\nprotocol: {protocol}\n")
+        label = f" ({label})" if (label := opt["datasets"][name].get("name")) else ""
+        print(f"\ndatasets.{name}{label}\nweights:  {weights}\nprotocol: {protocol}\n")
         print(format_result(result))
     if json_path:
         first = next(iter(reports.values()))
@@ -124,9 +130,12 @@ def checked_options(
 
 
 def start(args: argparse.Namespace) -> int:
-    layers = Layers(project=project_folder(args.project))
-    if args.opt:
-        layers.add_file(user_path(args.opt))
+    layers = read_layers(args.opt or None, project=project_folder(args.project), forced=args.force_yml)
+    with layers.wording.in_errors():
+        return _test(args, layers)
+
+
+def _test(args: argparse.Namespace, layers: Layers) -> int:
     if args.input and args.json:
         raise InputError("--json holds scores, and files given by --input have no targets to be scored against.")
     if args.input is None and (args.skip_existing or args.strip_metadata):

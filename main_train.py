@@ -11,10 +11,11 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from kairkit.config.basicsr import refuse_its_run
 from kairkit.config.layers import Layers
 from kairkit.config.options import dict_to_nonedict, read_layers
 from kairkit.config.project_options import resolve_with_project
@@ -23,6 +24,7 @@ from kairkit.config.user_code import references_in
 from kairkit.core.errors import InputError
 from kairkit.core.memory import keep_freed_memory
 from kairkit.core.project import project_folder
+from kairkit.core.slurm import tasks_of_step
 from kairkit.run.cli import boolean, exit_status, parser_with_options
 from kairkit.run.project import with_project
 
@@ -149,6 +151,8 @@ def declarations(opt: Mapping[str, Any]) -> Iterator[Declaration]:
 
 def checked_options(layers: Layers, opt_path: str) -> dict[str, Any]:
     opt = dict_to_nonedict(resolve_with_project(layers, opt_path, True, declarations))
+    if layers.wording:
+        refuse_its_run(opt["path"]["task"])
     if len(layers.files) > 1:
         logger.info(f"Options from {', then '.join(map(str, layers.files))}.")
     return opt
@@ -168,8 +172,12 @@ def _writing_nothing() -> Iterator[None]:
 
 
 def start(args: argparse.Namespace) -> int:
-    with _writing_nothing() if args.check else nullcontext():
-        layers = read_layers(args.opt, args.set, project_folder(args.project))
+    with ExitStack() as stack:
+        if args.check:
+            stack.enter_context(_writing_nothing())
+        processes = tasks_of_step() if args.launcher == "slurm" or args.dist else 0
+        layers = read_layers(args.opt, args.set, project_folder(args.project), args.force_yml, processes)
+        stack.enter_context(layers.wording.in_errors())
         if args.dist is not None:
             layers.add({"dist": args.dist}, "--dist")
         opt = checked_options(layers, args.opt)
@@ -177,10 +185,10 @@ def start(args: argparse.Namespace) -> int:
             with with_project(opt):
                 return check(opt)
 
-    from kairkit.run.launch import launch
+        from kairkit.run.launch import launch
 
-    keep_freed_memory()  # for the life of the process, so not for a program that only calls `train`
-    return launch(opt, args.launcher, partial(train, opt), restart=partial(exit_status, partial(start, args)))
+        keep_freed_memory()  # for the life of the process, so not for a program that only calls `train`
+        return launch(opt, args.launcher, partial(train, opt), restart=partial(exit_status, partial(start, args)))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -17,9 +17,12 @@ from kairkit.config.run_options import DataRangeOption
 from kairkit.config.schema import Options
 from kairkit.core.cache import cached_array, file_key
 from kairkit.core.errors import InputError
+from kairkit.media.arrays import to_float
+from kairkit.media.color import rgb2ycbcr
 from kairkit.media.depth import SAMPLE_KEY, DataRange, Depth, Unsuited
 from kairkit.media.imageio import file_of, image_size, read_image, stored_type
 from kairkit.media.listing import is_first_edition, list_images, pages_of_files
+from kairkit.media.lmdb import stored_in
 
 Sample = dict[str, Any]
 Size = tuple[int, int]
@@ -49,13 +52,20 @@ class UnreadableFile(InputError):
     """A file that cannot be decoded: the one fault that `skip_unreadable` passes over."""
 
 
-def decode_image(path: str, n_channels: int | None = 3, data_range: DataRange = None) -> np.ndarray:
-    """`read_image` through the cache. The array is read-only."""
+def decode_image(path: str, n_channels: int | None = 3, data_range: DataRange = None, luma: bool = False) -> np.ndarray:
+    """`read_image` through the cache, or with `luma` the unrounded Y of its colours. The array is read-only."""
+
+    def decode() -> np.ndarray:
+        image = reading(read_image, path, 3 if luma else n_channels, data_range)
+        return rgb2ycbcr(to_float(image))[..., None] if luma else image
+
+    name, holder = file_of(path), stored_in(file_of(path))
     try:
-        key = f"{_DECODER}|{n_channels}|{data_range}|{getattr(path, 'number', 0)}|{file_key(file_of(path))}"
+        key = f"{_DECODER}|{'Y' if luma else n_channels}|{data_range}|{getattr(path, 'number', 0)}|{file_key(holder)}"
+        key += "" if holder == name else f"|{name}"
     except OSError as error:
         raise UnreadableFile(f"Cannot read {path}: {error.strerror}.") from None
-    return cached_array(key, lambda: reading(read_image, path, n_channels, data_range), min_bytes=_WORTH_CACHING_BYTES)
+    return cached_array(key, decode, min_bytes=_WORTH_CACHING_BYTES)
 
 
 class FileOptions(Options):
@@ -71,6 +81,17 @@ class FileOptions(Options):
     @property
     def training(self) -> bool:
         return self.phase == "train"
+
+
+class LumaOptions(Options):
+    luma: bool = False
+    """With `n_channels` 1: read the unrounded Y of YCbCr, from 16 to 235, in place of grey."""
+
+    @pydantic.model_validator(mode="after")
+    def _has_one_channel(self) -> "LumaOptions":
+        if self.luma and getattr(self, "n_channels", 1) != 1:
+            raise ValueError("luma: gives one channel, so n_channels must be 1")
+        return self
 
 
 class FileDataset(Dataset[Sample], ABC):
@@ -121,7 +142,8 @@ class FileDataset(Dataset[Sample], ABC):
 
     def decode(self, path: str) -> np.ndarray:
         """A file's contents, height and width first. Raises UnreadableFile."""
-        return decode_image(path, self.read_channels, self._data_range)
+        luma = isinstance(self.options, LumaOptions) and self.options.luma
+        return decode_image(path, self.read_channels, self._data_range, luma)
 
     def measure(self, path: str) -> Size:
         """A file's size, from its header."""
@@ -135,7 +157,10 @@ class FileDataset(Dataset[Sample], ABC):
 
     def list_pages(self, roots: str | Sequence[str]) -> list[str]:
         """The images under `roots`, each page of a stack as one."""
-        return [page for pages in self.pages_of(list_images(roots)) for page in pages]
+        return self.all_pages(list_images(roots))
+
+    def all_pages(self, paths: Sequence[str]) -> list[str]:
+        return [page for pages in self.pages_of(paths) for page in pages]
 
     def depth_of(self, path: str, image: np.ndarray) -> Sample:
         """What a test sample needs in order to be scored and saved at the depth of this file, decoded as `image`."""

@@ -8,14 +8,15 @@ from pydantic import PositiveInt
 
 from kairkit.media.patches import WHOLE
 
-from .dataset_base import FileDataset, FileOptions, Roots, Sample
+from .dataset_base import FileDataset, FileOptions, LumaOptions, Roots, Sample
+from .sources import SourceOptions, list_singles
 
 
-class LOptions(FileOptions):
+class LOptions(SourceOptions, LumaOptions):
     unused_keys = FileOptions.unused_keys | {"dataroot_H", "H_size"}
 
     dataroot_L: Roots
-    """The folder of inputs, or a list of folders. Subfolders are searched."""
+    """The folder of inputs, an LMDB database, or a list of them."""
     n_channels: PositiveInt = 3
     """Images are read as grey (1), as RGB (3), or with so many bands. Taken from the top level."""
 
@@ -28,7 +29,7 @@ class DatasetL(FileDataset):
     def __init__(self, opt: Mapping[str, Any]) -> None:
         super().__init__(opt)
         self.n_channels = self.options.n_channels
-        self.paths_L = self.list_pages(self.options.dataroot_L)
+        self.paths_L = self.all_pages(list_singles(self.options.dataroot_L, self.options, side=-1))
         self.paths_L = [self.paths_L[item] for item in self.usable_items()]
 
     @property

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from pydantic import PositiveInt
 
-from kairkit.media.patches import View, pad_to
+from kairkit.media.patches import pad_to
 
 from .dataset_base import Sample, Size
 from .dataset_l import DatasetL, LOptions
+from .sources import FlipOptions
 
 
-class NoisyOptions(LOptions):
+class NoisyOptions(LOptions, FlipOptions):
     unused_keys = LOptions.unused_keys - {"H_size"}
 
     H_size: PositiveInt = 64
@@ -42,5 +43,5 @@ class DatasetNoisy(DatasetL):
     def make_sample(self, item: int, images: list[np.ndarray]) -> Sample:
         if not self.training:
             return super().make_sample(item, images)
-        view, side = View.draw(), self.options.H_size
+        view, side = self.options.draw_view(), self.options.H_size
         return {"L": view.tensor(view.cut(pad_to(images[0], side), side)), "L_path": str(self.paths_L[item])}

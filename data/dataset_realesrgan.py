@@ -22,8 +22,6 @@ from .dataset_restoration import RestorationDataset, SyntheticOptions, require_m
 
 _KERNEL_PROB = [0.45, 0.25, 0.12, 0.03, 0.12, 0.03]
 _CROP_OVER_PATCH = 400 / 256
-# The modes of `augment_img`, by `use_hflip` and `use_rot`.
-_MODES = {(False, False): (0,), (True, False): (0, 4), (False, True): (0, 1, 2, 3), (True, True): tuple(range(8))}
 
 
 def _rising(ends: list[float]) -> list[float]:
@@ -179,7 +177,7 @@ class DatasetRealESRGAN(RestorationDataset):
         if not self.training:
             path = self.paths_H[item]
             return WHOLE._replace(seed=derive_seed(self.options.test_seed, Path(path).stem, getattr(path, "number", 0)))
-        return View.draw()._replace(mode=random.choice(_MODES[self.options.use_hflip, self.options.use_rot]))
+        return View.draw()._replace(mode=random.choice(self.options.modes))
 
     def degrade(self, view: View, H: np.ndarray, L: np.ndarray | None) -> Sample:
         options = self.options

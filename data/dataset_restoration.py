@@ -1,5 +1,6 @@
 """The frame of the restoration datasets: a clean image H, and an input L that is read or made from it."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -11,13 +12,14 @@ from pydantic import PositiveInt
 from kairkit.core.errors import InputError
 from kairkit.media.patches import WHOLE, View, pad_to
 
-from .dataset_base import FileDataset, FileOptions, Roots, Sample, Size
-from .pairing import PairBy, common_size, list_pairs, pair_pages
+from .dataset_base import FileDataset, LumaOptions, Roots, Sample, Size
+from .pairing import PairBy, common_size, pair_pages
+from .sources import FlipOptions, SourceOptions, list_both, list_singles
 
 
-class RestorationOptions(FileOptions):
+class RestorationOptions(SourceOptions, FlipOptions):
     dataroot_H: Roots
-    """The folder of clean images, or a list of folders. Subfolders are searched."""
+    """The folder of clean images, an LMDB database, or a list of them."""
     n_channels: PositiveInt = 3
     """Images are read as grey (1), as RGB (3), or with so many bands. Taken from the top level."""
     H_size: PositiveInt = 64
@@ -49,11 +51,22 @@ class SyntheticOptions(RestorationOptions):
             )
 
 
-class PairedOptions(RestorationOptions):
+class PairedOptions(RestorationOptions, LumaOptions):
     """For types that can read their inputs."""
 
     pair_by: PairBy = "name"
     """Match inputs to clean images by file name, or by position in the sorted folders as KAIR does."""
+    filename_tmpl: str | None = None
+    """An input's name without its ending, with `{}` for its clean image's: `{}x4`. Other inputs are left out."""
+    trim_H: bool = False
+    """Cut a clean image to what its input covers from the top left, even if it is larger than by rounding."""
+
+    @pydantic.field_validator("filename_tmpl")
+    @classmethod
+    def _has_one_gap(cls, template: str) -> str:
+        if not re.fullmatch(r"[^{}/\\]*\{\}[^{}/\\]*", template):
+            raise ValueError(f'should be a name with {{}} in it once, such as "{{}}x4" (found "{template}")')
+        return template
 
 
 def require_multiple(H_size: int, multiple: int, of_what: str) -> None:
@@ -77,12 +90,16 @@ class RestorationDataset(FileDataset):
         self.L_size = self.patch_size // self.sf
         self.paths_H: list[str]
         self.paths_L: list[str] | None = None
-        if self.options.dataroot_L:
-            pair_by: PairBy = getattr(self.options, "pair_by", "name")
-            files_H, files_L = list_pairs(self.options.dataroot_H, self.options.dataroot_L, pair_by)
+        options = self.options
+        if self.training and options.use_hflip is None and not options.use_rot:
+            self._notice("use_rot has no effect by itself, as in KAIR. Set use_hflip beside it.")
+        if options.dataroot_L:
+            pair_by: PairBy = getattr(options, "pair_by", "name")
+            template = getattr(options, "filename_tmpl", None)
+            files_H, files_L = list_both(options.dataroot_H, options.dataroot_L, options, pair_by, template)
             self.paths_H, self.paths_L = pair_pages(self.pages_of(files_H), self.pages_of(files_L))
         else:
-            self.paths_H = self.list_pages(self.options.dataroot_H)
+            self.paths_H = self.all_pages(list_singles(options.dataroot_H, options))
         usable = self.usable_items()
         self.paths_H = [self.paths_H[item] for item in usable]
         self.paths_L = self.paths_L and [self.paths_L[item] for item in usable]
@@ -97,7 +114,7 @@ class RestorationDataset(FileDataset):
         return self.patch_size if self.training else 0
 
     def view_of(self, item: int) -> View:
-        return View.draw() if self.training else WHOLE
+        return self.options.draw_view() if self.training else WHOLE
 
     @property
     def n_items(self) -> int:
@@ -132,5 +149,6 @@ class RestorationDataset(FileDataset):
     def _shared_size(self, item: int, sizes: list[Size]) -> Size:
         """L's size, once both images are cut to whole pixels of it."""
         if self.paths_L:
-            return common_size(self.paths_H[item], sizes[0], self.paths_L[item], sizes[1], self.sf)
+            trim = getattr(self.options, "trim_H", False)
+            return common_size(self.paths_H[item], sizes[0], self.paths_L[item], sizes[1], self.sf, trim)
         return sizes[0][0] // self.sf, sizes[0][1] // self.sf

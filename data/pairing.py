@@ -4,12 +4,13 @@ import logging
 import os
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import chain
 from typing import Literal, NamedTuple
 
 from kairkit.core.errors import InputError, some
+from kairkit.core.folders import suffix_of
 from kairkit.media.imageio import file_of, image_size
 from kairkit.media.listing import list_images
 
@@ -37,10 +38,17 @@ class _File(NamedTuple):
 
 
 def list_pairs(
-    roots_H: str | Sequence[str], roots_L: str | Sequence[str], pair_by: PairBy = "name"
+    roots_H: str | Sequence[str],
+    roots_L: str | Sequence[str],
+    pair_by: PairBy = "name",
+    template: str | None = None,
+    subfolders: bool = True,
 ) -> tuple[list[str], list[str]]:
-    """The targets in their usual order, and the input of each. Every file must have exactly one partner."""
-    targets, inputs = _separate(_list_files(roots_H), _list_files(roots_L))
+    """The targets in their usual order, and the input of each. Without a template, every file must have one partner."""
+    targets, inputs = _list_files(roots_H, subfolders), _list_files(roots_L, subfolders)
+    if template:
+        return _match_template(targets, inputs, template)
+    targets, inputs = _separate(targets, inputs)
     if pair_by == "name":
         inputs = _match_names(targets, inputs)
     elif len(targets) != len(inputs):
@@ -65,10 +73,15 @@ def pair_pages(targets: Sequence[Sequence[str]], inputs: Sequence[Sequence[str]]
 
 
 def common_size(
-    path_H: str, size_H: tuple[int, int], path_L: str, size_L: tuple[int, int], scale: int
+    path_H: str, size_H: tuple[int, int], path_L: str, size_L: tuple[int, int], scale: int, trim: bool = False
 ) -> tuple[int, int]:
-    """The size of the part of L that H covers. Refuses sizes that differ from the scale by more than rounding."""
-    if not _agree(size_H, size_L, scale):
+    """The size of the part of L that H covers. Refuses sizes that differ from the scale by more than rounding.
+
+    With `trim`, H may be larger by any amount that does not make another whole scale.
+    """
+    covers = all(high >= low * scale for high, low in zip(size_H, size_L))
+    is_trimmed = trim and covers and not _agree(size_H, size_L, round(size_H[0] / size_L[0]))
+    if not (is_trimmed or _agree(size_H, size_L, scale)):
         raise InputError(
             f"{path_H} is {size_H[1]}x{size_H[0]} and its input {path_L} is {size_L[1]}x{size_L[0]}, "
             f"which does not fit scale {scale}. {_diagnose(size_H, size_L)}"
@@ -96,10 +109,10 @@ def _diagnose(size_H: tuple[int, int], size_L: tuple[int, int]) -> str:
     return "The sizes imply no whole scale: is one of the two turned, cropped or another picture?"
 
 
-def _list_files(roots: str | Sequence[str]) -> list[_File]:
+def _list_files(roots: str | Sequence[str], subfolders: bool) -> list[_File]:
     files = []
     for number, root in enumerate([roots] if isinstance(roots, str) else roots):
-        for path in list_images(root):
+        for path in list_images(root, subfolders):
             relative = path.removeprefix(root) or os.path.basename(path)  # a root may be a single file
             relative = unicodedata.normalize("NFC", relative)  # macOS stores accents apart
             *folders, name = relative.lstrip(os.sep).split(os.sep)
@@ -198,6 +211,27 @@ def _match_names(targets: list[_File], inputs: list[_File]) -> list[_File]:
         'sort alike, set "pair_by": "position", which is how KAIR pairs them.',
     ]
     raise InputError("\n".join(lines))
+
+
+def _match_template(targets: list[_File], inputs: list[_File], template: str) -> tuple[list[str], list[str]]:
+    """An input lies in its target's subfolder. Of several endings, the target's own counts."""
+    by_name = defaultdict(list)
+    for file in inputs:
+        by_name[file.folders, file.stem].append(file)
+    pairs, template = {}, unicodedata.normalize("NFC", template)
+    for target in targets:
+        found = by_name[target.folders, template.replace("{}", target.stem)]
+        found = [file for file in found if file.root == target.root] or found
+        pairs[target.path] = [file for file in found if suffix_of(file.path) == suffix_of(target.path)] or found
+    if template != "{}":  # both sides may share a folder
+        taken = {os.path.abspath(file.path) for found in pairs.values() for file in found}
+        pairs = {path: found for path, found in pairs.items() if os.path.abspath(path) not in taken}
+    if unpaired := [path for path, found in pairs.items() if len(found) != 1]:
+        raise InputError(
+            f'By filename_tmpl "{template}", dataroot_L has no input, or several, for {some(unpaired)}. '
+            f"It holds {some((file.path for file in inputs), 2)}."
+        )
+    return list(pairs), [file.path for (file,) in pairs.values()]
 
 
 def _unpaired(side: str, files: list[_File], keys: Sequence[Hashable], others: set[Hashable]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""List the shipped recipes, copy one out, look at a dataset's samples, or look after the image cache.
+"""List the shipped recipes, copy one out, translate a file of BasicSR's, look at samples, or tend the image cache.
 
 To train, test and export, use kairkit-train, kairkit-test and kairkit-export.
 """
@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from kairkit.config.json_file import format_json
+from kairkit.config.layers import Layers
 from kairkit.config.options import dict_to_nonedict, read_layers
 from kairkit.config.project_options import resolve_with_project
 from kairkit.config.recipes import Recipes
@@ -34,9 +36,20 @@ def copy_recipe(args: argparse.Namespace) -> int:
     return 0
 
 
-def preview(args: argparse.Namespace) -> int:
-    layers = read_layers(args.opt, args.set, project_folder(args.project))
+def translate(args: argparse.Namespace) -> int:
+    layers = read_layers(args.opt, args.set, project_folder(args.project), args.force_yml)
+    options = {"recursive": False, "task": Path(args.opt).stem, **layers.values}
+    print(format_json(options, [f"From {Path(args.opt).name}."]), end="")
+    return 0
 
+
+def preview(args: argparse.Namespace) -> int:
+    layers = read_layers(args.opt, args.set, project_folder(args.project), args.force_yml)
+    with layers.wording.in_errors():
+        return _preview(args, layers)
+
+
+def _preview(args: argparse.Namespace, layers: Layers) -> int:
     from kairkit import bridge
     from kairkit.run.preview import checked_output, write_preview
 
@@ -75,10 +88,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     copy.add_argument("target", nargs="?", type=Path, default=Path(), help="a new file, or a folder; by default here")
     copy.set_defaults(command=copy_recipe)
 
-    purpose = "write a sheet of what a dataset feeds the network"
-    sheet = commands.add_parser(
-        "preview", help=purpose, parents=[parser_with_options(None, required=True)], add_help=False
-    )
+    reading = partial(commands.add_parser, parents=[parser_with_options(None, required=True)], add_help=False)
+    reading("translate", help="print an option file of BasicSR's as one of ours").set_defaults(command=translate)
+
+    sheet = reading("preview", help="write a sheet of what a dataset feeds the network")
     sheet.add_argument("--dataset", default="train", metavar="NAME", help="a block of `datasets`; by default train")
     sheet.add_argument("--count", type=int, default=16, metavar="N", help="samples to show; by default 16")
     sheet.add_argument("--output", default="preview.png", metavar="FILE", help="by default preview.png")

@@ -1,5 +1,7 @@
 """Pixel losses, and every other loss under the name by which KAIR's scripts import it from here."""
 
+from typing import Literal
+
 from torch import Tensor, nn
 
 from .loss_colour import STUDIO_LUMA, grey_of
@@ -22,14 +24,20 @@ __all__ = [
 
 
 class CharbonnierLoss(nn.Module):
-    """A smooth L1: the mean of sqrt(difference^2 + eps). `eps` is not squared."""
+    """A smooth L1: the mean of sqrt(difference^2 + eps). `eps` is not squared.
 
-    def __init__(self, eps: float = 1e-9) -> None:
+    Args:
+        eps: What is added under the root.
+        reduction: `sum` adds up over the whole batch instead.
+    """
+
+    def __init__(self, eps: float = 1e-9, reduction: Literal["mean", "sum"] = "mean") -> None:
         super().__init__()
-        self.eps = eps
+        self.eps, self.reduction = eps, reduction
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        return ((x - y).square() + self.eps).sqrt().mean()
+        roots = ((x - y).square() + self.eps).sqrt()
+        return roots.sum() if self.reduction == "sum" else roots.mean()
 
 
 class PSNRLoss(nn.Module):

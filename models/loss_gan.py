@@ -19,6 +19,7 @@ _TERMS: dict[str, Callable[[Tensor, bool, float], Tensor]] = {
     "lsgan": lambda scores, is_real, label: (scores - label).square().mean(),
     "wgan": lambda scores, is_real, label: -scores.mean() if is_real else scores.mean(),
     "softplusgan": lambda scores, is_real, label: F.softplus(-scores if is_real else scores).mean(),
+    "hinge": lambda scores, is_real, label: (1 - scores if is_real else 1 + scores).relu().mean(),
 }
 
 
@@ -26,6 +27,7 @@ class GANLoss(nn.Module):
     """How far a discriminator's raw scores are from saying "real", or "fake".
 
     For `ragan` the caller subtracts the other side's mean score. The labels matter for `gan`, `ragan` and `lsgan`.
+    `hinge` is the discriminator's side; the generator's is `wgan`.
     """
 
     def __init__(self, gan_type: str, real_label_val: float = 1.0, fake_label_val: float = 0.0) -> None:

@@ -36,8 +36,15 @@ _FIXED_IN_KAIR = {
 
 
 class GANOptions(Options):
-    gan_type: Literal["gan", "ragan", "lsgan", "wgan", "softplusgan"]
+    gan_type: Literal["gan", "ragan", "lsgan", "wgan", "softplusgan", "hinge"]
     """The adversarial loss."""
+    gan_relativistic: Literal["batch", "all"] | None = None
+    """Judge each score against the other side's mean: over the batch, as `ragan` does by itself, or over all
+    scores."""
+    gan_real_label: float = 1
+    """What D is to say of real images, with `gan`, `ragan` and `lsgan`."""
+    gan_fake_label: float = 0
+    """Likewise of G's images."""
     D_lossfn_weight: float
     """Factor on G's adversarial term. D's own loss is never scaled."""
     D_update_ratio: NonNegativeInt = 1
@@ -88,13 +95,15 @@ class ModelGAN(ModelPlain):
         *optimizer_declarations("D"),
     )
     trained = ("G", "D")
-    _sharpens_real = False
+    _sharpens_real = _averages_all = False
+    _G_term: GANLoss | None = None  # where G's side of the loss is not D's
 
     def __init__(self, opt: dict[str, Any]) -> None:
         super().__init__(opt)
         if self.is_train:
             self.netD = self.model_to_device(define_D(opt))
-            if keys := [key for key, value in _FIXED_IN_KAIR.items() if self.opt_train.get(key) not in (None, value)]:
+            keys = [key for key, value in _FIXED_IN_KAIR.items() if self.opt_train.get(key) not in (None, value)]
+            if keys and self.opt_train.get("G_losses") is None:  # a file with a list is none of KAIR's
                 logger.info(f"Unlike in KAIR's GAN, these options take effect: {', '.join(keys)}.")
 
     def define_loss(self) -> None:
@@ -117,11 +126,14 @@ class ModelGAN(ModelPlain):
                 options.F_vgg_path,
             )
             self.F_lossfn = self.loss_to_device(perceptual)
-        self.D_lossfn = GANLoss(options.gan_type).to(self.device)
+        self.D_lossfn = GANLoss(options.gan_type, options.gan_real_label, options.gan_fake_label).to(self.device)
         self.D_lossfn_weight = options.D_lossfn_weight
         self.D_update_ratio = options.D_update_ratio or 1
         self.D_init_iters = options.D_init_iters
-        self._relativistic = options.gan_type == "ragan"
+        self._relativistic = options.gan_type == "ragan" or options.gan_relativistic is not None
+        self._averages_all = options.gan_relativistic == "all"
+        if options.gan_type == "hinge" and not self._relativistic:
+            self._G_term = GANLoss("wgan")
         self._sharpens_real = options.D_sharpen
 
     @gated
@@ -137,32 +149,36 @@ class ModelGAN(ModelPlain):
             self.stepper.backward(self.discriminator_losses(), log=False)
 
     def generator_losses(self) -> dict[str, Tensor]:
-        losses = {}
+        losses, E = {}, self.standardized(self.E)
         if self.G_lossfn is not None:
             losses["G_loss"] = self.pixel_loss()
         if self.F_lossfn is not None:
-            losses["F_loss"] = self.F_lossfn_weight * self.F_lossfn(self.E, self.H)
+            losses["F_loss"] = self.F_lossfn_weight * self.F_lossfn(E, self.standardized(self.H))
         if self._relativistic:
-            real, fake = self.netD(self._real_images()), self.netD(self.E)
-            term = (self.D_lossfn(real - fake.mean(0), False) + self.D_lossfn(fake - real.mean(0), True)) / 2
+            real, fake = self.netD(self._real_images()), self.netD(E)
+            term = (self.D_lossfn(real - self._mean(fake), False) + self.D_lossfn(fake - self._mean(real), True)) / 2
         else:
-            term = self.D_lossfn(self.netD(self.E), True)
+            term = (self._G_term or self.D_lossfn)(self.netD(E), True)
         return {**losses, "D_loss": self.D_lossfn_weight * term}
 
     def discriminator_losses(self) -> dict[str, Tensor]:
-        E = self.E.detach()
+        E = self.standardized(self.E.detach())
         if self._relativistic:
             with torch.no_grad():
-                fake_mean = self.netD(E).mean(0)
+                fake_mean = self._mean(self.netD(E))
         real, fake = self.netD(self._real_images()), self.netD(E)
         self.stepper.log({"D_real": real.mean(), "D_fake": fake.mean()})
         if self._relativistic:
-            real, fake = real - fake_mean, fake - real.detach().mean(0)
+            real, fake = real - fake_mean, fake - self._mean(real.detach())
         share = 0.5 if self._relativistic else 1.0
         return {"real": share * self.D_lossfn(real, True), "fake": share * self.D_lossfn(fake, False)}
 
+    def _mean(self, scores: Tensor) -> Tensor:
+        return scores.mean() if self._averages_all else scores.mean(0)
+
     def _real_images(self) -> Tensor:
-        return sharpen_batch(self.H) if self._sharpens_real else self.H
+        H = self.standardized(self.H)
+        return sharpen_batch(H) if self._sharpens_real else H
 
     def describe_weights(self, network: nn.Module, label: str) -> dict[str, Any]:
         description = super().describe_weights(network, label)

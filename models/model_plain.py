@@ -19,6 +19,7 @@ from kairkit.inference.request import Request
 from kairkit.inference.tiling import run_network
 from kairkit.metrics.protocol import TestOptions, require_same_shape
 from kairkit.nn.limits import limits_of
+from kairkit.nn.scaling import standardized_for
 from kairkit.optim.regularizers import regularizer_clip, regularizer_orth
 
 from .loss_list import LossList, terms_of, weighted_values
@@ -107,7 +108,9 @@ class ModelPlain(ModelBase):
         require_same_shape(self.E, self.H if hasattr(self, "H") else self.from_batch("H"))
         terms = terms_of(self.G_lossfn, self.G_lossfn_weight)
         average = self._result_of_E() if any(term.needs_average for term in terms) else None
-        values = weighted_values(terms, self.E, self.H, average, self.stepper.parts)
+        values = weighted_values(
+            terms, self.standardized(self.E), self.standardized(self.H), average, self.stepper.parts
+        )
         if isinstance(self.G_lossfn, LossList):
             self.stepper.log(values)
         return reduce(torch.add, values.values())
@@ -117,7 +120,11 @@ class ModelPlain(ModelBase):
         with torch.no_grad(), self.average_in_place():
             self.netG_forward()
         average, self.E = self.E, own
-        return average
+        return self.standardized(average)
+
+    def standardized(self, images: Tensor) -> Tensor:
+        """As the losses see them, which differs only with `netG.input_mean` or `input_std`."""
+        return standardized_for(self.get_bare_model(self.netG), images)
 
     @gated
     def after_update(self, current_step: int) -> None:
@@ -139,7 +146,7 @@ class ModelPlain(ModelBase):
     def restore(self, x8: bool) -> None:
         """`netG_forward` for an `L` of any size: padded, and in tiles if need be."""
         whole, limits = self.L, limits_of(self.get_bare_model(self.netG))
-        tile, overlap = self.test_options.tile, self.test_options.tile_overlap
+        options = self.test_options
 
         def forward(part: Tensor) -> Tensor:
             self.L = part
@@ -148,7 +155,15 @@ class ModelPlain(ModelBase):
 
         try:
             with self.evaluating():
-                self.E = run_network(forward, whole, limits, tile=tile, overlap=overlap, x8=x8)
+                self.E = run_network(
+                    forward,
+                    whole,
+                    limits,
+                    tile=options.tile,
+                    overlap=options.tile_overlap,
+                    x8=x8,
+                    mirror_to=options.pad_to,
+                )
         finally:
             self.L = whole
 

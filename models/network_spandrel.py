@@ -11,11 +11,13 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from kairkit.core.errors import InputError, did_you_mean, import_extra, raise_if_out_of_memory
 from kairkit.core.files import user_path
 from kairkit.nn.limits import Limits
+from kairkit.nn.local_means import localize_means
 from kairkit.nn.modes import evaluation_mode
 from kairkit.weights.addresses import local_file
 from kairkit.weights.description import described_network
@@ -37,12 +39,18 @@ class SpandrelNetwork(nn.Module):
         checkpoint: The file or address that gives the architecture and the first weights.
         architecture: Without a checkpoint, the name of spandrel's class, such as HAT.
         arguments: The keyword arguments of that class.
+        train_size: A training patch's height and width. Each mean over a whole map then becomes one over a window
+            1.5 times as large as such a patch makes it, as in `NAFNetLocal`.
     """
 
     not_saved = ("descriptor",)  # its model has this one's tensors
 
     def __init__(
-        self, checkpoint: str | None = None, architecture: str | None = None, arguments: dict[str, Any] | None = None
+        self,
+        checkpoint: str | None = None,
+        architecture: str | None = None,
+        arguments: dict[str, Any] | None = None,
+        train_size: tuple[PositiveInt, PositiveInt] | None = None,
     ) -> None:
         super().__init__()
         # spandrel's own reader would run TorchScript files.
@@ -73,6 +81,9 @@ class SpandrelNetwork(nn.Module):
         )
         if weights and (origin := weights.origin(closest_renaming(weights.tensors, self).name)):
             vars(self)[ORIGIN] = origin
+        if size := train_size or (weights and _spec_of(weights).get("train_size")):
+            self.resolved_options["train_size"] = size
+            localize_means(self, size, lambda: self(torch.zeros(1, descriptor.input_channels, *size)))
         self.train()
 
     @staticmethod
@@ -146,10 +157,14 @@ def _arguments_of(model: Any) -> dict[str, Any]:
     return _without_paths(plain_json(model.hyperparameters))
 
 
+def _spec_of(weights: Weights) -> dict[str, Any]:
+    spec = (weights.description or {}).get("options", {}).get("netG") or {}
+    return spec if spec.get("net_type") == "spandrel" else {}
+
+
 def _descriptor_of_file(weights: Weights) -> Any:
     """A file of ours says what its shapes do not."""
-    spec = (weights.description or {}).get("options", {}).get("netG") or {}
-    if spec.get("net_type") == "spandrel" and spec.get("architecture"):
+    if (spec := _spec_of(weights)).get("architecture"):
         model = _construct(spec["architecture"], spec.get("arguments") or {})
         if model.state_dict().keys() == weights.tensors.keys():
             model.load_state_dict(weights.tensors)
@@ -192,7 +207,8 @@ def _traceable(model: nn.Module) -> Iterator[nn.Module]:
 def _construct(name: str, arguments: dict[str, Any]) -> nn.Module:
     known = _architectures()
     if name not in known:
-        raise InputError(f'spandrel has no architecture "{name}".{did_you_mean(name, known)}')
+        hint = did_you_mean(name, known, 'A network of your own is named as "file.py:Name".')
+        raise InputError(f'spandrel has no architecture "{name}".{hint}')
     try:
         return known[name](**_without_paths(arguments))
     except (TypeError, AssertionError) as error:

@@ -9,14 +9,13 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import pydantic
-from pydantic import PositiveFloat
 from torch import nn
 
 from kairkit.config.registry import Declaration, Registry
 from kairkit.config.schema import Block, Options, signature_options
 from kairkit.core.errors import InputError, UnknownName, is_out_of_memory
 from kairkit.nn.initialization import InitOptions, init_weights, initialize
-from kairkit.nn.scaling import take_input_range
+from kairkit.nn.scaling import SCALE_OPTIONS, take_input_scale
 
 from .backbones import names_backbone, without_download
 from .loss_perceptual import VGGFeatureExtractor
@@ -45,12 +44,6 @@ class GeneratorInitOptions(InitOptions):
 
 class BasicSRInitOptions(InitOptions):
     unused_keys = frozenset({"scale"})
-
-
-class RangeOptions(Options):
-    input_range: PositiveFloat = 1
-    """White as the weights know it: 255 for those trained on 0 to 255. The network's first input is multiplied by it,
-    and its output divided."""
 
 
 class DiscriminatorInitOptions(InitOptions):
@@ -83,8 +76,13 @@ network_declarations = functools.partial(_declarations, GeneratorInitOptions)
 
 def _restorer_declarations(factory: Any) -> Iterator[Declaration]:
     yield from network_declarations(factory)
-    if "input_range" not in _network_options(factory).model_fields:
-        yield Block((), RangeOptions)
+    yield from (Block((), options) for options in _scale_options(factory))
+
+
+def _scale_options(factory: Any) -> list[type[Options]]:
+    """Those whose keys are not the network's own."""
+    own = _network_options(factory).model_fields.keys()
+    return [options for options in SCALE_OPTIONS if own.isdisjoint(options.model_fields)]
 
 
 NETWORKS = Registry(
@@ -110,6 +108,7 @@ NETWORKS = Registry(
         "SRVGGNetCompact": "kairkit.models.network_srvgg:SRVGGNetCompact",
         "MSRResNet": "kairkit.models.network_msrresnet:MSRResNet",
         "EDSR": "kairkit.models.network_edsr:EDSR",
+        "RCAN": "kairkit.models.network_edsr:RCAN",
         "spandrel": "kairkit.models.network_spandrel:SpandrelNetwork",
     },
     _restorer_declarations,
@@ -201,11 +200,12 @@ def build_network(block: Mapping[str, Any], registry: Registry = NETWORKS, *, do
 
     spec = {"net_type": _portable_name(name, registry), **getattr(network, "resolved_options", values)}
     spec |= {key: backbone | {"name": _without_folder(backbone["name"])} for key, backbone in offline.items()}
-    is_its_own = "input_range" in _network_options(factory).model_fields or hasattr(network, "input_range")
-    if registry is NETWORKS and not is_its_own and (white := RangeOptions.read(block, where=section).input_range) != 1:
-        take_input_range(network, white)
-        spec["input_range"] = white
-    vars(network)["spec"] = plain_json(spec)
+    scale: dict[str, Any] = {}
+    for options in _scale_options(factory) if registry is NETWORKS else ():
+        if not any(hasattr(network, key) for key in options.model_fields):
+            scale |= options.read(block, where=section).model_dump(exclude_defaults=True)
+    take_input_scale(network, scale)
+    vars(network)["spec"] = plain_json(spec | scale)
     return network
 
 

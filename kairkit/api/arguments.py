@@ -3,7 +3,8 @@
 import inspect
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,14 @@ def layers_of(options: OptionSource | None, project: StrPath | None = None) -> t
     if (path := path_of(options, "options", "a path or a dict")) is not None:
         layers.add_file(Path(path))
     return layers, path
+
+
+@contextmanager
+def options_of(options: OptionSource | None, project: StrPath | None = None) -> Iterator[tuple[Layers, str | None]]:
+    """`layers_of`, for a block whose errors are to name the keys as the file does."""
+    layers, name = layers_of(options, project)
+    with layers.wording.in_errors():
+        yield layers, name
 
 
 def assignments_of(changes: Changes | None) -> list[str]:

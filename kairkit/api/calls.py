@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from kairkit.api.arguments import Changes, OptionSource, assignments_of, layers_of, path_of
+from kairkit.api.arguments import Changes, OptionSource, assignments_of, options_of, path_of
 from kairkit.api.guest import visit
 from kairkit.api.model import Model
 from kairkit.api.results import Scores, TrainResult
@@ -65,8 +65,8 @@ def load(
         options: Needed if the weights do not describe themselves, or were trained with code of your own.
         changes: Such as `{"test.tile": 256, "test.x8": True}`.
     """
-    with visit():
-        given = (*layers_of(options, project), path_of(weights, "weights"), assignments_of(changes))
+    with visit(), options_of(options, project) as source:
+        given = (*source, path_of(weights, "weights"), assignments_of(changes))
         with with_project(opt := main_test.checked_options(*given, scoring=False)):
             return Model(main_test.load_for_input(opt))
 
@@ -98,8 +98,7 @@ def test(
     """
     if options is _ABSENT and changes is weights is output is project is None:
         return main_test.main()
-    with visit():
-        source = layers_of(None if options is _ABSENT else options, project)
+    with visit(), options_of(None if options is _ABSENT else options, project) as source:
         opt = main_test.checked_options(*source, path_of(weights, "weights"), assignments_of(changes), scoring=True)
         scored = Path(opt["path"]["pretrained_netG"]).absolute()
         with with_project(opt):
@@ -154,9 +153,9 @@ def export(
     if format not in list(main_export.ENDINGS):
         hint = did_you_mean(str(format), main_export.ENDINGS)
         raise InputError(f"format: should be one of {', '.join(main_export.ENDINGS)}, not {format!r}.{hint}")
-    with visit():
+    with visit(), options_of(options, project) as given:
         source = path_of(None if weights is _ABSENT else weights, "weights")
-        opt = main_export.checked_options(*layers_of(options, project), source, assignments_of(changes))
+        opt = main_export.checked_options(*given, source, assignments_of(changes))
         target = main_export.choose_output(Path(opt["path"]["pretrained_netG"]), str(format), path_of(output, "output"))
         with with_project(opt):
             main_export.export(opt, str(format), target, say=logger.info)

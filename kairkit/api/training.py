@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kairkit.api.arguments import Changes, OptionSource, assignments_of, layers_of
+from kairkit.api.arguments import Changes, OptionSource, assignments_of, options_of
 from kairkit.api.results import TrainResult
 from kairkit.core.errors import InputError, RunError
 from kairkit.core.files import StrPath
@@ -32,11 +32,10 @@ _STOPPED = (130, 143)
 def train_and_report(options: OptionSource, changes: Changes | None, project: StrPath | None = None) -> TrainResult:
     if getattr(multiprocessing.current_process(), "_inheriting", False):
         raise InputError('A spawned process has run this call again. Put it under `if __name__ == "__main__":`.')
-    layers, name = layers_of(options, project)
-    for assignment in assignments_of(changes):
-        layers.add_assignment(assignment)
-    opt = main_train.checked_options(layers, str(name))
-    with tempfile.TemporaryDirectory() as mailbox:
+    with options_of(options, project) as (layers, name), tempfile.TemporaryDirectory() as mailbox:
+        for assignment in assignments_of(changes):
+            layers.add_assignment(assignment)
+        opt = main_train.checked_options(layers, str(name))
         status = launch(opt, "pytorch", partial(main_train.train, opt), restart=partial(_as_rank, opt, mailbox))
         if status and status not in _STOPPED:
             kind = InputError if status == 2 else RunError

@@ -12,7 +12,7 @@ from kairkit.config.layers import Layers
 from kairkit.config.registry import Choice, Declaration
 from kairkit.config.schema import Block, KeyPath, without_prefix
 from kairkit.config.user_code import is_reference
-from kairkit.core.errors import InputError, nearest, suggesting
+from kairkit.core.errors import InputError, nearest, raise_faults, suggesting
 
 _MISSPELT = 0.8  # the similarity above which an unknown key is taken for a slip
 _NO_ARGUMENT = (
@@ -60,11 +60,7 @@ class Checker:
             self.faults.setdefault(path, self._describe(path, text))
 
     def raise_faults(self) -> None:
-        faults = list(self.faults.values())
-        if len(faults) > 1:
-            raise InputError(f"{len(faults)} faults in the options:" + "".join(f"\n  {fault}" for fault in faults))
-        if faults:
-            raise InputError(faults[0])
+        raise_faults(list(self.faults.values()))
 
     def _describe(self, path: KeyPath, text: str) -> str:
         return f"{self.layers.origin(path)}: {'.'.join(path)}: {text}"

@@ -1,16 +1,17 @@
-"""The one reader of option files: JSON with comments and trailing commas, as editors on any system save it."""
+"""Option files in JSON, with comments and trailing commas, as editors on any system save them."""
 
 import bisect
 import json
 import logging
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from kairkit.core.errors import InputError
 from kairkit.core.files import open_to_read
-from kairkit.core.text import decode
+from kairkit.core.text import Text, decode
 
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 32
@@ -18,7 +19,7 @@ MAX_DEPTH = 32
 _STRING = r'"(?:[^"\\\n]|\\.)*"?'
 _TOKEN = re.compile(_STRING + r"|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)|[{}\[\],:]|[^\s{}\[\],:\"/]+|/")
 _PATH_KEY = re.compile(
-    r"path|root|dir|folder|file|pretrained|extends|labels|checkpoint|kernel|^task$|_type$|^model$|^metrics$"
+    r"path|root|dir|folder|file|pretrained|extends|labels|meta_info|checkpoint|kernel|^task$|_type$|^model$|^metrics$"
 )
 _BACKSLASH_HELP = "In a path, write / or \\\\ for each backslash."
 _SYNTAX_HELP = {
@@ -44,10 +45,23 @@ class _Container:
 
 def read_json(path: Path, *, repeats_allowed: bool = False) -> tuple[dict[str, Any], dict[tuple[str, ...], int]]:
     """The file's object, and the line of each key in it. A key that is set twice is a fault, or else a warning."""
-    return _Document(path, _decode(path), repeats_allowed).read()
+    return parse_json(path, read_text(path), repeats_allowed)
 
 
-def _decode(path: Path) -> str:
+def parse_json(path: Path, text: Text, repeats_allowed: bool) -> tuple[dict[str, Any], dict[tuple[str, ...], int]]:
+    warn_of_code_page(path, text, (token for token in _TOKEN.findall(text.content) if token[0] == '"'))
+    return _Document(path, text.content, repeats_allowed).read()
+
+
+def format_json(values: Mapping[str, Any], comments: Iterable[str] = ()) -> str:
+    """An option file's text."""
+    body = json.dumps(values, indent=2)
+    body = re.sub(r"\[\n[^\[\]{}\"]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), body)  # on one line
+    return "{\n" + "".join(f"  // {' '.join(line.splitlines())}\n" for line in comments) + body[2:] + "\n"
+
+
+def read_text(path: Path) -> Text:
+    """Of an option file in any format, with plain line ends."""
     try:
         with open_to_read(path) as file:
             raw = file.read(MAX_BYTES + 1)
@@ -59,9 +73,16 @@ def _decode(path: Path) -> str:
     text = re.sub(r"\r\n?", "\n", text)
     if "\0" in text:
         raise InputError(f"{path} is not a text file, so it cannot be an option file. Is this the right file?")
-    if guessed and any(token[0] == '"' and not token.isascii() for token in _TOKEN.findall(text)):
-        logger.warning(f"{path} is not UTF-8 and was read as {guessed}. If names look wrong, save it as UTF-8.")
-    return text
+    return Text(text, guessed)
+
+
+def warn_of_code_page(path: Path, text: Text, values: Iterable[str]) -> None:
+    if text.guessed and not all(value.isascii() for value in values):
+        logger.warning(f"{path} is not UTF-8 and was read as {text.guessed}. If names look wrong, save it as UTF-8.")
+
+
+def may_be_path(value: str, keys: Iterable[str]) -> bool:
+    return bool(re.match(r"[A-Za-z]:\\", value)) or any(_PATH_KEY.search(key) for key in keys)
 
 
 def _explain(error: json.JSONDecodeError) -> str:
@@ -73,7 +94,7 @@ def _explain(error: json.JSONDecodeError) -> str:
     if before[-1:].isdigit() and re.match(r"[\w.*]", rest):
         return "this number cannot be read. Write it as 200000, 0.5 or 1e-4, with no separator, unit or leading zero."
     if not before.strip():
-        return "an option file is JSON (not YAML or Markdown), so it must begin with {."
+        return "an option file is JSON, which must begin with {, unless its name ends in .yml or .yaml for YAML."
     hint = next((text for start, text in _SYNTAX_HELP.items() if error.msg.startswith(start)), "")
     return f"{error.msg.removesuffix(' at')}. {hint}".strip()
 
@@ -155,7 +176,7 @@ class _Document:
         self.lines[(*container.path, key)] = self._line(offset)
 
     def _check_escapes(self, token: str, offset: int, key_path: tuple[str, ...]) -> None:
-        if re.match(r'"[A-Za-z]:\\', token) or any(_PATH_KEY.search(key) for key in key_path):
+        if may_be_path(token[1:], key_path):
             for escape in re.finditer(r"\\.", token):
                 if escape.group()[1] in "bfnrt":
                     cause = f"{escape.group()} in {token} is read as a control character"

@@ -2,32 +2,44 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+from kairkit.config import basicsr
 from kairkit.config.json_file import MAX_DEPTH, read_json
 from kairkit.config.schema import KeyPath
 from kairkit.config.user_code import is_reference
+from kairkit.config.wording import Wording
+from kairkit.config.yaml_file import SUFFIXES, is_yaml, read_change, read_yaml
 from kairkit.core.errors import InputError
 from kairkit.core.files import real_path, user_path
+
+_FORCED = "--force_yml"
 
 
 class Layers:
     """Merged options that remember where each key was written. Mappings merge key by key; all else replaces."""
 
-    def __init__(self, assignments_from: str = "--set", project: Path | None = None) -> None:
+    def __init__(self, assignments_from: str = "--set", project: Path | None = None, processes: int = 0) -> None:
         self.assignments_from = assignments_from
         self.project = project
         """With one, a file is the project's own: it inherits nothing, and none of its keys is ours to take out."""
+        self.processes = processes or int(os.environ.get("WORLD_SIZE") or 0)
+        """How many a launcher has started, for a file that counts samples for each."""
+        self.wording = Wording()
+        """What a translated file calls our keys."""
         self.written: set[KeyPath] = set()
         """The keys that are not only among the assignments."""
         self.values: dict[str, Any] = {}
         self.origins: dict[KeyPath, str] = {}
         self.files: list[Path] = []
 
-    def add_file(self, path: Path, _extending: tuple[Path, ...] = (), _inherit: bool = True) -> None:
-        """Merge a file, after all that it inherits. Each file counts once."""
+    def add_file(
+        self, path: Path, _extending: tuple[Path, ...] = (), _inherit: bool = True, *, forced: Iterable[str] = ()
+    ) -> None:
+        """Merge a file, after all that it inherits. Each file counts once. `forced` are `a:b=VALUE` in its own keys."""
         resolved = real_path(path)
         if resolved in _extending:
             raise InputError(f"{_extending[-1]}: extends: these files extend each other in a circle, by {path}.")
@@ -35,21 +47,47 @@ class Layers:
             raise InputError(f"{path}: extends: a chain may have {MAX_DEPTH} files at most.")
         if resolved in self.files:
             return
-        values, lines = read_json(path, repeats_allowed=self.project is not None)
-        if self.project:
+        values, lines = _read(path, repeats_allowed=self.project is not None)
+        if is_yaml(path) and basicsr.recognises(values) and not self.project:
+            self.files.append(resolved)
+            self._add_translated(values, path, lines, forced)
+        else:
+            if not self.project:
+                self._add_inherited(values, path, lines, _extending, _inherit)
             self.files.append(resolved)
             self.add(values, str(path), resolved.parent, lines)
-            return
-        chain = (*_extending, resolved)
+            self._force(forced)
+
+    def _force(self, changes: Iterable[str]) -> None:
+        for change in changes:
+            self.add(_nested(*read_change(change)), _FORCED)
+
+    def _add_translated(
+        self, values: dict[str, Any], path: Path, lines: dict[KeyPath, int], forced: Iterable[str]
+    ) -> None:
+        theirs = Layers()
+        theirs.add(values, str(path), real_path(path).parent, lines)
+        theirs.files.append(path)
+        theirs._force(forced)
+        translation = basicsr.translate(theirs.values, theirs.place_of, self.processes)
+        self.add(translation.values, str(path))
+        self.origins |= {
+            ours: theirs.place_of(key) for ours, key in translation.sources.items() if ours in self.origins
+        }
+        self.wording.learn(translation.sources, theirs.place_of, translation.files)
+
+    def _add_inherited(
+        self, values: dict[str, Any], path: Path, lines: dict[KeyPath, int], extending: tuple[Path, ...], inherit: bool
+    ) -> None:
+        resolved = real_path(path)
+        chain = (*extending, resolved)
         is_root = isinstance(values.get("root"), bool) and values.pop("root")
-        if values.pop("recursive", True) is not False and not is_root and _inherit:
+        if values.pop("recursive", True) is not False and not is_root and inherit:
             for default in reversed(list(_defaults_above(resolved))):
                 if default not in chain:
                     self.add_file(default, chain, _inherit=False)
         self.add_extended(values, resolved.parent, f"{path}, line {lines.get(('extends',))}", chain)
         values.pop("$schema", None)
-        self.files.append(resolved)
-        self.add(values, str(path), resolved.parent, lines)
 
     def add_extended(self, values: dict[str, Any], folder: Path, source: str, _chain: tuple[Path, ...] = ()) -> None:
         """Take the key `extends` out of `values`, and merge the files that it names."""
@@ -72,21 +110,22 @@ class Layers:
             value = json.loads(text)
         except (ValueError, RecursionError):
             value = text
-        for key in reversed(keys):
-            value = {key: value}
-        self.add(value, self.assignments_from)
+        self.add(_nested(keys, value), self.assignments_from)
 
     def add(
         self, values: Mapping[str, Any], source: str, folder: Path = Path(), lines: Mapping[KeyPath, int] | None = None
     ) -> None:
         """Merge `values`, whose `file.py:Name` references start at `folder`."""
+        is_change = source in (self.assignments_from, _FORCED)
 
         def merge(target: dict[str, Any], layer: Mapping[str, Any], above: KeyPath) -> None:
             for key, value in layer.items():
                 path = (*above, key)
-                if source != self.assignments_from:
+                if not is_change:
                     self.written.add(path)
-                if source != self.assignments_from or path not in self.origins or not isinstance(value, Mapping):
+                if not isinstance(value, Mapping):
+                    self.wording.forget(path)
+                if not is_change or path not in self.origins or not isinstance(value, Mapping):
                     self.origins[path] = f"{source}, line {lines[path]}" if lines and path in lines else source
                 if _names_entries(value) and isinstance(target.get(key), list):
                     entries = {str(number): entry for number, entry in enumerate(target[key])}
@@ -109,11 +148,27 @@ class Layers:
         merge(self.values, values, ())
 
     def origin(self, path: KeyPath) -> str:
+        """As `place_of`, but a key that was copied into a section is found at the top level."""
+        return self.place_of(path[-1:] if path not in self.origins and path[-1:] in self.origins else path)
+
+    def place_of(self, path: KeyPath) -> str:
         """Where a key was written, or else the section that lacks it."""
-        for candidate in (path, path[-1:], *(path[:length] for length in range(len(path) - 1, 0, -1))):
-            if candidate in self.origins:
-                return self.origins[candidate]
+        for length in range(len(path), 0, -1):
+            if path[:length] in self.origins:
+                return self.origins[path[:length]]
         return str(self.files[-1]) if self.files else "options"
+
+
+def _read(path: Path, repeats_allowed: bool = False) -> tuple[dict[str, Any], dict[KeyPath, int]]:
+    if is_yaml(path):
+        return read_yaml(path, lambda values: repeats_allowed or basicsr.recognises(values))
+    return read_json(path, repeats_allowed=repeats_allowed)
+
+
+def _nested(keys: Sequence[str], value: Any) -> dict[str, Any]:
+    for key in reversed(keys):
+        value = {key: value}
+    return value
 
 
 def _names_entries(value: Any) -> bool:
@@ -122,11 +177,12 @@ def _names_entries(value: Any) -> bool:
 
 
 def _defaults_above(path: Path) -> Iterator[Path]:
-    for folder in path.parents:
-        default = folder / "default.json"
+    """The nearest first. A JSON file takes none in YAML, which may well be another program's."""
+    for folder, suffix in product(path.parents, (*SUFFIXES * is_yaml(path), ".json")):
+        default = folder / f"default{suffix}"
         if default != path and os.path.isfile(default):
             yield default
-            if read_json(default)[0].get("root") is True:
+            if _read(default)[0].get("root") is True:
                 return
 
 

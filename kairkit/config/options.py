@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -31,9 +31,18 @@ class NoneDict(dict[str, Any]):
         return None
 
 
-def read_layers(opt_path: StrPath, assignments: Iterable[str] = (), project: Path | None = None) -> Layers:
-    layers = Layers(project=project)
-    layers.add_file(user_path(opt_path))
+def read_layers(
+    opt_path: StrPath | None,
+    assignments: Iterable[str] = (),
+    project: Path | None = None,
+    forced: Sequence[str] = (),
+    processes: int = 0,
+) -> Layers:
+    layers = Layers(project=project, processes=processes)
+    if opt_path is not None:
+        layers.add_file(user_path(opt_path), forced=forced)
+    elif forced:
+        raise InputError("--force_yml changes an option file, so it needs --opt. Without one, use --set.")
     for assignment in assignments:
         layers.add_assignment(assignment)
     return layers

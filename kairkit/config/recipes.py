@@ -1,10 +1,10 @@
 """The option files that ship with kairkit, by name."""
 
-import json
 import re
 from itertools import takewhile
 from pathlib import Path
 
+from kairkit.config.json_file import format_json
 from kairkit.config.layers import Layers
 from kairkit.core.errors import InputError, did_you_mean
 
@@ -32,13 +32,13 @@ class Recipes:
 
         layers = Layers()
         layers.add_file(self.folder / f"{name}.json")
-        body = json.dumps({"$schema": (self.folder / "schema.json").as_uri(), **layers.values}, indent=2)
-        body = re.sub(r"\[\n[^\[\]{}\"]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), body)  # on one line
-        comments = "".join(f"  // {line}\n" for line in self._description(name))
+        text = format_json(
+            {"$schema": (self.folder / "schema.json").as_uri(), **layers.values}, self._description(name)
+        )
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             with open(target, "x", encoding="utf-8") as file:
-                file.write(f"{{\n{comments}{body[2:]}\n")
+                file.write(text)
         except OSError as error:
             raise InputError(f"Cannot write {target}: {error.strerror}. Name another file.") from None
         return target

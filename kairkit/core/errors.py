@@ -6,7 +6,7 @@ import importlib
 import re
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 
 # torch has a type only for a GPU's lack of memory. This is how its other reports begin, and no file's name can.
@@ -26,6 +26,14 @@ class UnknownName(InputError, NotImplementedError):
 
 class RunError(RuntimeError):
     """A run cannot go on, for a known reason such as a full disk. Exit status 1."""
+
+
+def raise_faults(faults: Sequence[str]) -> None:
+    """All that is wrong with the options, at once."""
+    if len(faults) > 1:
+        raise InputError(f"{len(faults)} faults in the options:" + "".join(f"\n  {fault}" for fault in faults))
+    if faults:
+        raise InputError(faults[0])
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -29,7 +29,7 @@ def list_files(root: StrPath, suffixes: Collection[str], *, warn_of: Collection[
     return wanted
 
 
-def sort_files(root: StrPath, suffixes: Collection[str]) -> tuple[list[str], list[str]]:
+def sort_files(root: StrPath, suffixes: Collection[str], subfolders: bool = True) -> tuple[list[str], list[str]]:
     """What `list_files` gives, and the other files under `root`."""
     root = os.fspath(root)
     if os.path.isfile(root):
@@ -38,11 +38,13 @@ def sort_files(root: StrPath, suffixes: Collection[str]) -> tuple[list[str], lis
         raise InputError(_describe_missing(root))
     wanted: list[str] = []
     others: list[str] = []
-    for path in all_files(root):
+    for path in sorted(_walk(root, subfolders)):
         (wanted if suffix_of(path) in suffixes else others).append(path)
     if not wanted:
         endings = Counter(suffix_of(path) or "without an ending" for path in others)
         found = some(f"{count:,} {ending}" for ending, count in endings.most_common())
+        if not subfolders:
+            raise InputError(f"{root} has no file ending in {some(suffixes, 14)}, and its subfolders are not searched.")
         holds = f"It holds only: {found}" if others else "It is empty, apart from any hidden files"
         raise InputError(f"{root} and its subfolders have no file ending in {some(suffixes, 14)}. {holds}.")
     return wanted, others
@@ -62,14 +64,14 @@ def is_litter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _LITTER
 
 
-def _walk(root: str) -> Iterator[str]:
+def _walk(root: str, subfolders: bool = True) -> Iterator[str]:
     """Visit each real folder once, under its own name if it has one below `root`, else through the first link."""
     seen = {str(parent) for parent in Path(os.path.realpath(root)).parents}  # a link upwards is a loop too
     folders = deque([root])
     while folders:
         folder = folders.popleft()
         real = os.path.realpath(folder)
-        if real in seen:
+        if real in seen or (folder != root and not subfolders):
             continue
         seen.add(real)
         try:

@@ -40,13 +40,18 @@ def run_network(
     tile: int | None = None,
     overlap: int | None = None,
     x8: bool = False,
+    mirror_to: int = 1,
 ) -> torch.Tensor:
     """`forward(L)` for N x C x h x w of any height and width. Gradient tracking is left to the caller.
 
     Each tile gives `tile` x `tile` input pixels of the result, and sees `overlap` more on each side: by default the
     network's reach, so that tiles give the result of the whole. `tile=None` tiles only an image that would not fit
-    in memory, and 0 never tiles. `x8` averages over the eight flips and quarter turns.
+    in memory, and 0 never tiles. `x8` averages over the eight flips and quarter turns. With `mirror_to`, whatever the
+    network gets is first mirrored to a multiple of that.
     """
+    if mirror_to > 1:
+        forward = partial(run_padded, forward, limits=Limits(multiple=mirror_to), mirror=True)
+        limits = replace(limits, grid=math.lcm(limits.grid, mirror_to))
     if min(tile or 0, overlap or 0) < 0:
         raise InputError(f"The tile ({tile}) and its overlap ({overlap}) cannot be negative. A tile of 0 means none.")
     if x8:
@@ -74,13 +79,14 @@ def run_network(
         logger.warning(f"The GPU is out of memory. Trying tiles of {tile} pixels.")
 
 
-def run_padded(forward: Forward, L: torch.Tensor, limits: Limits) -> torch.Tensor:
-    """Repeat the last row and column up to a size that the network accepts, and crop its output to match."""
+def run_padded(forward: Forward, L: torch.Tensor, limits: Limits, mirror: bool = False) -> torch.Tensor:
+    """Repeat the last row and column, or `mirror`, up to a size that the network accepts. Its output is cropped."""
     h, w = L.shape[-2:]
     padded_h, padded_w = (_round_up(max(side, limits.minimum), limits.multiple) for side in (h, w))
     if (padded_h, padded_w) == (h, w):
         return forward(L)
-    E = forward(F.pad(L, (0, padded_w - w, 0, padded_h - h), mode="replicate"))
+    mode = "reflect" if mirror and padded_h < 2 * h and padded_w < 2 * w else "replicate"
+    E = forward(F.pad(L, (0, padded_w - w, 0, padded_h - h), mode=mode))
     scale = _scale_of(E, padded_h, padded_w)
     return E[..., : h * scale, : w * scale]
 

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from kairkit.core.errors import InputError
-from kairkit.core.files import StrPath, atomic_write, open_to_read
+from kairkit.core.files import StrPath, atomic_write
 from kairkit.core.folders import IMAGE_SUFFIXES, suffix_of
 from kairkit.media.depth import DataRange, Unsuited, in_usual_range
 from kairkit.media.formats import npy, png, tiff
@@ -19,6 +19,7 @@ from kairkit.media.formats.pillow import PillowFile
 from kairkit.media.formats.series import MAX_PIXELS as MAX_PIXELS
 from kairkit.media.formats.series import ImageFile, doubts_about, naming_faults
 from kairkit.media.formats.tiff_writer import write_tiff
+from kairkit.media.lmdb import open_stored
 from kairkit.media.picture import Picture as Picture
 from kairkit.media.picture import Turn, split_alpha
 
@@ -64,7 +65,7 @@ def open_image(path: StrPath, channels: int | None = None, *, grey_pages: bool =
     name, first_only = file_of(path), isinstance(path, Page) and path.number is None
     with ExitStack() as stack:
         with naming_faults(name):
-            image = _by_content(name, stack.enter_context(open_to_read(name)), channels, grey_pages, first_only)
+            image = _by_content(name, stack.enter_context(open_stored(name)), channels, grey_pages, first_only)
         image.require_usable()
         if not isinstance(image, PillowFile):
             doubts = (doubt for series in image.series for doubt in doubts_about(series, channels))

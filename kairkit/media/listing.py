@@ -17,8 +17,10 @@ from kairkit.core.cache import cached_array, file_key
 from kairkit.core.errors import InputError, some
 from kairkit.core.files import StrPath
 from kairkit.core.folders import IMAGE_SUFFIXES, sort_files, suffix_of
+from kairkit.media import lmdb
 from kairkit.media.formats.series import Unusable
 from kairkit.media.imageio import Page, open_image
+from kairkit.media.lists import read_list
 
 _WITH_PAGES = (".tif", ".tiff", ".btf", ".tf8", ".lsm", ".stk", ".npy")
 _READ_ONLY = (
@@ -50,17 +52,27 @@ def is_first_edition() -> bool:
     return _is_first_edition.get()
 
 
-def list_images(roots: StrPath | Iterable[StrPath]) -> list[str]:
-    """The image files under one root or several. Each root is sorted by itself, and may be a single file."""
+def list_images(roots: StrPath | Iterable[StrPath], subfolders: bool = True) -> list[str]:
+    """The images under one root or several. Each root is sorted by itself, and may be a single file or a database."""
     if isinstance(roots, str | os.PathLike):
         roots = [roots]
-    if not (paths := [path for root in roots for path in _images_under(root)]):
+    if not (paths := [path for root in roots for path in _images_under(root, subfolders)]):
         raise InputError("The list of image folders is empty. Name at least one folder.")
     return paths
 
 
-def _images_under(root: StrPath) -> list[str]:
-    paths, others = sort_files(root, IMAGE_SUFFIXES if is_first_edition() else READ_SUFFIXES)
+def _images_in_database(root: str) -> list[str]:
+    if os.path.isfile(listed := os.path.join(root, lmdb.LIST_NAME)):
+        names = [entry.paths[0] for entry in read_list(listed, READ_SUFFIXES)]
+    elif not (names := lmdb.names_in(root)):
+        raise InputError(f"The database {root} is empty.")
+    return sorted(os.path.join(root, os.path.normpath(name)) for name in names)
+
+
+def _images_under(root: StrPath, subfolders: bool) -> list[str]:
+    if lmdb.is_lmdb(root):
+        return _images_in_database(os.fspath(root))
+    paths, others = sort_files(root, IMAGE_SUFFIXES if is_first_edition() else READ_SUFFIXES, subfolders)
     oddities = {path: _oddity(path) for path in paths if suffix_of(path) == ".npy" and path != os.fspath(root)}
     usual = min(oddities.get(path, _Oddity.NONE) for path in paths)
     strays = {path for path, oddity in oddities.items() if oddity > usual or oddity == _Oddity.NO_IMAGE}

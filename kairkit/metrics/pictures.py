@@ -4,7 +4,7 @@ The `calculate_` functions take h x w (x C) arrays on the 0-255 scale, and neith
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import cv2
 import numpy as np
@@ -26,6 +26,18 @@ def calculate_psnr(img1: np.ndarray, img2: np.ndarray, border: int = 0) -> float
 
 def calculate_ssim(img1: np.ndarray, img2: np.ndarray, border: int = 0) -> float:
     return float(np.mean([_ssim(a, b) for a, b in _plane_pairs(img1, img2, border, "SSIM", SSIM_WINDOW)]))
+
+
+def calculate_ssim_3d(img1: np.ndarray, img2: np.ndarray, border: int = 0) -> float:
+    """NAFNet's and Restormer's: the window slides over the channels too, and repeats the edges. It reads higher."""
+    a, b = (np.stack(planes, axis=2) for planes in zip(*_plane_pairs(img1, img2, border, "SSIM")))
+    window = cv2.getGaussianKernel(SSIM_WINDOW, 1.5)
+    mixing = cv2.filter2D(np.eye(a.shape[2]), -1, window.T, borderType=cv2.BORDER_REPLICATE)  # channel x channel
+
+    def local_mean(image: np.ndarray) -> np.ndarray:
+        return np.atleast_3d(cv2.sepFilter2D(image, -1, window, window, borderType=cv2.BORDER_REPLICATE)) @ mixing
+
+    return _similarity(a, b, local_mean)
 
 
 def calculate_psnrb(img1: np.ndarray, img2: np.ndarray, border: int = 0) -> float:
@@ -61,6 +73,10 @@ def _ssim(a: np.ndarray, b: np.ndarray) -> float:
     def local_mean(plane: np.ndarray) -> np.ndarray:
         return cv2.sepFilter2D(plane, -1, window, window)[margin:-margin, margin:-margin]
 
+    return _similarity(a, b, local_mean)
+
+
+def _similarity(a: np.ndarray, b: np.ndarray, local_mean: Callable[[np.ndarray], np.ndarray]) -> float:
     mean_a, mean_b = local_mean(a), local_mean(b)
     product, squares = mean_a * mean_b, mean_a**2 + mean_b**2
     covariance, variances = local_mean(a * b) - product, local_mean(a * a + b * b) - squares

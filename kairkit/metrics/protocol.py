@@ -4,11 +4,12 @@ import math
 import numbers
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Annotated, Any
 
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, field_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 from torch import Tensor
 
 from kairkit.config.user_code import is_reference
@@ -25,10 +26,14 @@ class TestOptions(PerceptualOptions):
 
     metrics: list[Metric] | None = None
     """The scores to take. By default PSNR and SSIM, of Y too for colour, and PSNR-B for `jpeg` data. Built in are
-    `psnr`, `ssim`, `psnr_y`, `ssim_y`, `psnrb`, `ms_ssim`, `lpips`, `dists` and `niqe`; one of your own is
-    `file.py:Name`."""
+    `psnr`, `ssim`, `psnr_y`, `ssim_y`, `ssim_3d`, `ssim_3d_y`, `psnrb`, `ms_ssim`, `lpips`, `dists` and `niqe`; one
+    of your own is `file.py:Name`."""
     border: NonNegativeInt | None = None
     """Pixels left out on each side. By default `scale` for super-resolution, else 0."""
+    borders: dict[str, NonNegativeInt] = {}
+    """Another border for single metrics, such as `{"niqe": 4}`."""
+    quantize: bool = True
+    """Score the output as its file would hold it. If false it is neither clipped nor rounded."""
     y_rounded: bool = True
     """Round Y to 8 bit, as MATLAB and KAIR do. SwinIR's tables do not. Deeper images' Y is never rounded."""
     x8: bool = False
@@ -37,6 +42,8 @@ class TestOptions(PerceptualOptions):
     """Side of the tiles in input pixels. By default only what would not fit in memory is tiled; 0: nothing is."""
     tile_overlap: NonNegativeInt | None = None
     """Pixels that a tile sees beyond each of its sides. By default the network's reach."""
+    pad_to: PositiveInt = 1
+    """Mirror each input at the bottom and right to a multiple of this, for a network of your own that needs it."""
     sigma: NonNegativeFloat | None = None
     """With `--input`: the photos' noise level (0 to 255), for networks that are told it."""
     kernel_path: str | None = None
@@ -50,6 +57,12 @@ class TestOptions(PerceptualOptions):
             raise ValueError(f'the name "{twice[0]}" is taken. Rename your metric')
         return names
 
+    @model_validator(mode="after")
+    def _borders_are_of_metrics(self) -> "TestOptions":
+        if others := sorted(self.borders.keys() - set(map(figure_name, self.metrics or METRICS.entries))):
+            raise ValueError(f"borders: {others[0]} is not among test.metrics")
+        return self
+
 
 def score_visuals(
     visuals: Mapping[str, Any], opt: Mapping[str, Any], device: torch.device | None = None
@@ -61,13 +74,19 @@ def score_visuals(
     if H is not None:
         require_same_shape(E, H)
     options = TestOptions.read(opt.get("test"), where="test")
-    border, names = _border(options, opt), _metrics(options, opt)
-    scores = image_scores(E, H, border=border, names=names, y_rounded=options.y_rounded, options=options, device=device)
+    score = partial(
+        image_scores,
+        border=_border(options, opt),
+        borders=options.borders,
+        y_rounded=options.y_rounded,
+        quantize=options.quantize,
+    )
+    scores = score(E, H, names=_metrics(options, opt), options=options, device=device)
     if not opt.get("is_train") and L is not None and H is not None and len(L) >= len(H):
         L, factor = L[: len(H)], H.shape[-1] // L.shape[-1]  # without planes such as a noise map
         L = imresize(L, factor) if factor > 1 else L
         if L.shape == H.shape:
-            before = image_scores(L, H, border=border, names=("psnr", "psnr_y"), y_rounded=options.y_rounded)
+            before = score(L, H, names=("psnr", "psnr_y"))
             scores.update({f"{'bicubic' if factor > 1 else 'input'}_{name}": value for name, value in before.items()})
     return scores
 
@@ -117,10 +136,12 @@ def require_same_shape(E: Tensor, H: Tensor) -> None:
 def describe_protocol(opt: Mapping[str, Any]) -> str:
     options = TestOptions.read(opt.get("test"), where="test")
     depths, channels = scoring_depths(), opt.get("n_channels") or 3
-    is_rounded = options.y_rounded and EIGHT_BITS in depths
+    is_rounded = options.y_rounded and options.quantize and EIGHT_BITS in depths
     y = f"RGB, and for _y {'rounded' if is_rounded else 'unrounded'} Y of YCbCr"
     bands = {1: "grey", 3: y}.get(channels, f"{channels} bands")
-    parts = [" or ".join(depth.describe() for depth in depths), bands, f"border {_border(options, opt)}"]
+    levels = " or ".join(depth.describe() for depth in depths) if options.quantize else "unrounded and unclipped"
+    parts = [levels, bands, f"border {_border(options, opt)}"]
+    parts += [f"border {border} for {name}" for name, border in options.borders.items()]
     parts += ["x8 self-ensemble"] * options.x8 + [f"tiles of {options.tile}"] * bool(options.tile)
     parts += [f"lpips with {options.lpips_net}"] * ("lpips" in (options.metrics or ()))
     parts += [f"niqe with {options.niqe_path}"] * bool(options.niqe_path)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -18,7 +18,14 @@ from kairkit.media.color import rgb2ycbcr
 from kairkit.media.depth import EIGHT_BITS, Depth
 from kairkit.metrics import perceptual
 from kairkit.metrics.niqe import BLOCK, calculate_niqe
-from kairkit.metrics.pictures import JPEG_BLOCK, SSIM_WINDOW, calculate_psnr, calculate_psnrb, calculate_ssim
+from kairkit.metrics.pictures import (
+    JPEG_BLOCK,
+    SSIM_WINDOW,
+    calculate_psnr,
+    calculate_psnrb,
+    calculate_ssim,
+    calculate_ssim_3d,
+)
 
 
 class PerceptualOptions(Options):
@@ -86,13 +93,15 @@ PSNR = PictureMetric(calculate_psnr, True)
 SSIM = PictureMetric(calculate_ssim, True, smallest=SSIM_WINDOW)
 PSNR_Y = PictureMetric(calculate_psnr, True, on_y=True)
 SSIM_Y = PictureMetric(calculate_ssim, True, on_y=True, smallest=SSIM_WINDOW)
+SSIM_3D = PictureMetric(calculate_ssim_3d, True, smallest=1)
+SSIM_3D_Y = replace(SSIM_3D, on_y=True)
 PSNRB = PictureMetric(calculate_psnrb, True, smallest=2 * JPEG_BLOCK)
 MS_SSIM = PictureMetric(_ms_ssim, True, smallest=16 * SSIM_WINDOW)
 LPIPS = PictureMetric(_lpips, False, smallest=32, is_for_photos=True, takes_options=True)
 DISTS = replace(LPIPS, score=_dists)
 NIQE = replace(LPIPS, score=_niqe, smallest=BLOCK, longest=2 * BLOCK, needs_target=False, needs_texture=True)
 
-_NAMES = ("psnr", "ssim", "psnr_y", "ssim_y", "psnrb", "ms_ssim", "lpips", "dists", "niqe")
+_NAMES = ("psnr", "ssim", "psnr_y", "ssim_y", "ssim_3d", "ssim_3d_y", "psnrb", "ms_ssim", "lpips", "dists", "niqe")
 METRICS = Registry("metric", {name: f"{__name__}:{name.upper()}" for name in _NAMES})
 
 
@@ -132,31 +141,38 @@ def image_scores(
     y_rounded: bool = True,
     options: PerceptualOptions | None = None,
     device: torch.device | None = None,
+    borders: Mapping[str, int] | None = None,
+    quantize: bool = True,
 ) -> dict[str, float]:
     """Score the estimate E against H, both C x h x w in [0, 1], at 8 bits or as `scored_at` says.
 
     A metric is left out if the images are too small for it, have other bands, or lack the target that it needs.
     An estimate that is not finite scores NaN. MATLAB and KAIR round Y to 8 bit; SwinIR's tables do not.
+    `borders` has those of single metrics. Without `quantize`, nothing is rounded or clipped.
     """
     like = E if H is None else H
+    shaved = {name: (borders or {}).get(figure_name(name), border) for name in names}
     metrics = {
-        name: metric for name in names if (metric := metric_named(name)).suits(like.shape, border, H is not None)
+        name: metric for name in shaved if (metric := metric_named(name)).suits(like.shape, shaved[name], H is not None)
     }
     if not metrics or not E.isfinite().all():
         return dict.fromkeys(map(figure_name, metrics), math.nan)
     depth = scoring_depths()[0]
-    images = [_to_8_bit(E), _to_8_bit(like)] if depth == EIGHT_BITS else _at_depth(E, like, depth)
+    if quantize:
+        images = [_to_8_bit(E), _to_8_bit(like)] if depth == EIGHT_BITS else _at_depth(E, like, depth)
+    else:
+        images = [255 * image.detach().permute(1, 2, 0).cpu().double().numpy() for image in (E, like)]
     lumas: list[np.ndarray] = []
     scores = {}
     for name, metric in metrics.items():
         if metric.on_y and not lumas:
             lumas = [
-                rgb2ycbcr(image) if y_rounded and depth == EIGHT_BITS else 255 * rgb2ycbcr(image / 255)
+                rgb2ycbcr(image) if y_rounded and image.dtype == np.uint8 else 255 * rgb2ycbcr(image / 255)
                 for image in images
             ]
         estimate, target = lumas if metric.on_y else images
         further = (options or PerceptualOptions(), device) if metric.takes_options else ()
-        if (score := metric.score(estimate, None if H is None else target, border, *further)) is not None:
+        if (score := metric.score(estimate, None if H is None else target, shaved[name], *further)) is not None:
             scores[figure_name(name)] = score
     return scores
 

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Annotated, Any, Literal
 
 import pydantic
@@ -20,12 +21,19 @@ _CURVES = {
     "CosineAnnealingWarmRestarts": "_restarts",
     "step": "_steps",
     "cosine": "_cosine",
+    "cosine_cycles": "_cycles",
+    "linear": "_linear",
     "plateau": "_plateau",
     "constant": "_constant",
 }
 SCHEDULES = Registry("schedule", {name: f"{__name__}:Schedule.{method}" for name, method in _CURVES.items()})
 
-_NEEDS = {"MultiStepLR": "milestones", "CosineAnnealingWarmRestarts": "periods", "step": "step_size"}
+_NEEDS = {
+    "MultiStepLR": "milestones",
+    "CosineAnnealingWarmRestarts": "periods",
+    "step": "step_size",
+    "cosine_cycles": "cycles",
+}
 
 
 class ScheduleOptions(Options):
@@ -42,20 +50,30 @@ class ScheduleOptions(Options):
     """Length of a linear warm-up before the schedule."""
     warmup_multiplier: float = pydantic.Field(1, ge=1)
     """Above 1, warm-up climbs from the base rate to this multiple of it, where the schedule starts. At 1, from 0."""
+    warmup_delays: bool = True
+    """Start the schedule after the warm-up. If false, the warm-up takes the place of its beginning."""
     milestones: list[NonNegativeInt] | None = None
     """`MultiStepLR`: where the rate falls, counted from the run's start."""
+    restarts: list[NonNegativeInt] = []
+    """`MultiStepLR`: where the rate returns to its peak, counted likewise."""
+    cycles: Annotated[list[PositiveInt], pydantic.Field(min_length=1)] | None = None
+    """`cosine_cycles`: the length of each fall."""
+    restart_factors: list[NonNegativeFloat] | None = None
+    """The share of the peak that each of `restarts` or `cycles` begins with. By default all of it."""
+    eta_mins: list[NonNegativeFloat] | None = None
+    """`cosine_cycles`: the lowest rate of each cycle, in place of `eta_min`."""
     gamma: NonNegativeFloat = 0.1
     """`MultiStepLR`, `step`, `plateau`: the factor of each fall."""
     step_size: PositiveFloat | None = None
     """`step`: the length between falls."""
     t_max: PositiveFloat | None = None
-    """`cosine`: the length of the fall, after warm-up. By default the rest of the run."""
+    """`cosine`, `linear`: the length of the fall, after warm-up. By default the rest of the run."""
     periods: PositiveInt | None = None
     """`CosineAnnealingWarmRestarts`: the length of the first cycle."""
     restart_weights: PositiveInt = 1
     """`CosineAnnealingWarmRestarts`: each cycle is this many times as long as the one before."""
     eta_min: NonNegativeFloat = 0
-    """Both cosines and `plateau`: the lowest rate."""
+    """The cosines, `linear` and `plateau`: the lowest rate."""
     patience: NonNegativeInt = 2
     """`plateau`: validations without a new best that may pass before the rate falls."""
 
@@ -68,6 +86,10 @@ class ScheduleOptions(Options):
     def _has_its_length(self) -> "ScheduleOptions":
         if (key := _NEEDS.get(self.type or "")) and getattr(self, key) is None:
             raise ValueError(f"{key}: is required for the schedule {self.type}.")
+        counted = "cycles" if self.type == "cosine_cycles" else "restarts"
+        for key in ("restart_factors", "eta_mins"):
+            if (values := getattr(self, key)) is not None and len(values) != (count := len(getattr(self, counted))):
+                raise ValueError(f"{key}: has {len(values)} entries for {count} {counted}.")
         if self.args and not is_reference(self.type or ""):
             raise ValueError("args: is for a schedule of your own. The built-in ones have a key for each setting.")
         return self
@@ -111,10 +133,13 @@ class Schedule:
         self._steps_per_tick = epoch if self._by_epoch else 1.0  # the rate changes once a tick
         self._ticks_per_unit = 1.0 if self._by_epoch else epoch
         self._warmup = round(options.warmup * self._ticks_per_unit)
+        self._delay = self._warmup * options.warmup_delays
         self._t_max = (options.t_max or 0) * self._ticks_per_unit
-        if self.kind == "cosine" and not self._t_max:
+        if self.kind in ("cosine", "linear") and not self._t_max:
             if total_steps is None:
-                raise InputError("A cosine schedule needs a length: train.total_iter, total_epoch or its own t_max.")
+                raise InputError(
+                    f"A {self.kind} schedule needs a length: train.total_iter, total_epoch or its own t_max."
+                )
             self._t_max = max(self._since_warmup(self._tick(total_steps)) + 1, 1)
 
     def step(self, epoch: int | None = None) -> None:
@@ -139,7 +164,7 @@ class Schedule:
         return self._curve(self, peak, tick)
 
     def _warming_up(self, tick: int) -> bool:
-        return bool(self._warmup) and tick <= self._warmup
+        return bool(self._warmup) and tick < self._warmup + self.options.warmup_delays
 
     def _tick(self, step: int) -> int:
         """Epochs count from 0 and steps from 1, so a warm-up in steps wastes none at rate zero."""
@@ -147,7 +172,7 @@ class Schedule:
         return math.floor(max(place - 1, 0) / self._steps_per_tick + 1e-9) if self._by_epoch else round(place)
 
     def _since_warmup(self, tick: int) -> int:
-        return max(tick - self._warmup - (0 if self._by_epoch and not self._warmup else 1), 0)
+        return max(tick - self._delay - (0 if self._by_epoch and not self._delay else 1), 0)
 
     def _cosine_between(self, peak: float, share: float) -> float:
         return self.options.eta_min + (peak - self.options.eta_min) * (1 + math.cos(math.pi * share)) / 2
@@ -156,11 +181,14 @@ class Schedule:
         return peak
 
     def _milestones(self, peak: float, tick: int) -> float:
-        passed = sum(milestone * self._ticks_per_unit <= tick for milestone in self.options.milestones or ())
-        return peak * self.options.gamma**passed
+        options, unit = self.options, self._ticks_per_unit
+        restarts = zip(options.restarts, options.restart_factors or repeat(1))
+        since, factor = max((restart for restart in restarts if restart[0] * unit <= tick), default=(-1, 1))
+        passed = sum(since < milestone and milestone * unit <= tick for milestone in options.milestones or ())
+        return peak * factor * options.gamma**passed
 
     def _restarts(self, peak: float, tick: int) -> float:
-        position, length = float(tick - self._warmup), (self.options.periods or 1) * self._ticks_per_unit
+        position, length = float(tick - self._delay), (self.options.periods or 1) * self._ticks_per_unit
         while self.options.restart_weights > 1 and position >= length:
             position, length = position - length, length * self.options.restart_weights
         return self._cosine_between(peak, position % length / length)
@@ -171,6 +199,19 @@ class Schedule:
 
     def _cosine(self, peak: float, tick: int) -> float:
         return self._cosine_between(peak, min(self._since_warmup(tick) / self._t_max, 1))
+
+    def _cycles(self, peak: float, tick: int) -> float:
+        """A cycle's end belongs to it, and the last one's rate stays."""
+        options, position = self.options, self._since_warmup(tick) / self._ticks_per_unit
+        floors = options.eta_mins or repeat(options.eta_min)
+        for length, factor, floor in zip(options.cycles or (), options.restart_factors or repeat(1), floors):
+            if position <= length:
+                return floor + factor * (peak - floor) * (1 + math.cos(math.pi * position / length)) / 2
+            position -= length
+        return floor
+
+    def _linear(self, peak: float, tick: int) -> float:
+        return peak + (self.options.eta_min - peak) * min(self._since_warmup(tick) / self._t_max, 1)
 
     def _plateau(self, peak: float, tick: int) -> float:
         falls = stale = 0

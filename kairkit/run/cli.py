@@ -16,7 +16,7 @@ from kairkit.run.failures import failures_explained
 
 def parser_with_options(description: str | None, *, required: bool) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--opt", "-opt", required=required, metavar="FILE", help="the option file")
+    parser.add_argument("--opt", "-opt", required=required, metavar="FILE", help="the option file, in JSON or YAML")
     parser.add_argument("--project", metavar="DIR", help="a project built on KAIR, whose models, data and utils to use")
     parser.add_argument(
         "--set",
@@ -26,6 +26,15 @@ def parser_with_options(description: str | None, *, required: bool) -> argparse.
         metavar="KEY=VALUE",
         help="change an option, such as train.total_iter=1000; VALUE is JSON, or else text",
     )
+    parser.add_argument(
+        "--force_yml",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="KEY=VALUE",
+        help="likewise as in BasicSR, in the file's own keys: train:total_iter=1000; VALUE is YAML",
+    )
+    parser.add_argument("--auto_resume", action="store_true", help="has no effect, as every run resumes")
     return parser
 
 

@@ -7,14 +7,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from kairkit.core.files import open_to_read
+from kairkit.core.errors import InputError
 from kairkit.core.folders import all_files
 from kairkit.media.imageio import file_of
+from kairkit.media.lmdb import open_stored
 
 _FILES_READ = 1000
 _BYTES_READ = 1 << 16
-_PLACE_KEY = re.compile(r"root|path|dir$|folder|file$|csv$|^labels$")
-_NO_BEARING = re.compile(r"dataloader_.*|name|optional|phase|skip_unreadable|[_$].*")
+_PLACE_KEY = re.compile(r"root|path|dir$|folder|file$|csv$|^labels$|^meta_info$")
+_NO_BEARING = re.compile(r"dataloader_.*|name|results_dir|optional|phase|skip_unreadable|[_$].*")
 
 
 def files_of(dataset: Any, block: Mapping[str, Any]) -> dict[str, Any]:
@@ -57,10 +58,10 @@ def _places(key: str, value: Any) -> Iterator[str]:
 
 def _excerpt(path: str) -> bytes:
     """The size and the middle of a file, or the names in a folder of frames."""
-    with suppress(OSError):
+    with suppress(OSError, InputError):
         if os.path.isdir(path):
             return os.fsencode("\0".join(map(os.path.basename, all_files(path))))
-        with open_to_read(path) as file:
+        with open_stored(path) as file:
             size = file.seek(0, os.SEEK_END)
             file.seek(max(size - _BYTES_READ, 0) // 2)
             return b"%d:" % size + file.read(_BYTES_READ)

@@ -33,7 +33,9 @@ class LoaderOptions(Options):
     unused_keys = frozenset({"phase", "scale", "n_channels"})
 
     name: str | None = None
-    """A label for the reader of the file."""
+    """A label, which `main_test.py` shows beside the scores."""
+    results_dir: str | None = None
+    """Where `main_test.py` writes this set's pictures, unless `--output` is given. By default nowhere."""
     optional: bool = False
     """Leave this test set out as long as none of its `dataroot` keys names a folder."""
     dataloader_batch_size: PositiveInt | None = None

@@ -24,12 +24,13 @@ class _Unseen(NamedTuple):
     """What of a value counts. None: it cannot be judged, and only warns."""
 
 
+_USUAL_SCALE = {"input_range": 1, "input_mean": None, "input_std": None}
 # Keys that change what a network computes, and need not change the shape of any tensor. Any other key warns.
 _UNSEEN = {
     "net_type": _Unseen("in testing", lambda name: None if is_reference(str(name)) else str(name).lower()),
     "act_mode": _Unseen("in testing", lambda mode: str(mode)[-1:].lower()),  # a BatchNorm may have been folded since
     "img_range": _Unseen("in testing"),
-    **{key: _Unseen("in testing") for key in ("input_range", "act_type", "res_scale", "rgb_mean")},
+    **{key: _Unseen("in testing") for key in (*_USUAL_SCALE, "act_type", "res_scale", "rgb_mean")},
     "backbone.variant": _Unseen("always", lambda name: str(name).startswith("tf")),  # folding and rounding keep it
     **{f"backbone.{key}": _Unseen("always") for key in ("stride_on", "padding", "bn_eps", "strides", "downsample")},
 }
@@ -40,14 +41,18 @@ _compared: WeakKeyDictionary[nn.Module, set[str]] = WeakKeyDictionary()  # sever
 
 def spec_differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
     """`(dotted key, old, new)` among the keys that both sides have: a later release may give a network more."""
-    if "net_type" in then and "net_type" in now:  # a spec leaves the usual range out
-        then, now = ({**spec, "input_range": spec.get("input_range") or 1} for spec in (then, now))
+    if "net_type" in then and "net_type" in now:  # a spec leaves the usual scale out
+        then, now = ({**spec, **_scale_of(spec)} for spec in (then, now))
     for key in (key for key in then if key in now and key not in _HARMLESS):
         old, new = then[key], now[key]
         if key == "backbone" and isinstance(old, Mapping) and isinstance(new, Mapping):
             yield from ((f"backbone.{inner}", was, is_now) for inner, was, is_now in spec_differences(old, new))
         elif old != new:
             yield key, old, new
+
+
+def _scale_of(spec: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: spec.get(key) or usual for key, usual in _USUAL_SCALE.items()}
 
 
 def described_network(path: StrPath) -> tuple[str, Mapping[str, Any]]:
@@ -73,7 +78,7 @@ def require_same_network(network: nn.Module, path: StrPath, *, testing: bool = F
         keys = dict.fromkeys([*trained, *built])  # what `**kwargs` takes is in a spec only where it is given
         trained, built = keys | dict(trained), keys | dict(built)
     if trained.get("net_type") != built.get("net_type") and is_same_network(trained, built):
-        trained = {"net_type": built["net_type"], "input_range": trained.get("input_range")}
+        trained = {"net_type": built["net_type"], **_scale_of(trained)}
     texts = []
     for key, old, new in spec_differences(trained, built):
         rule = _UNSEEN.get(key, _Unseen("never"))

@@ -19,7 +19,7 @@ from kairkit.engine.trained_state import take_up
 from kairkit.engine.wrapper import bare
 from kairkit.inference.agreement import HOOK
 from kairkit.nn.onnx import OnnxNetwork, WholeGraph
-from kairkit.nn.scaling import take_input_range
+from kairkit.nn.scaling import take_input_scale
 from kairkit.weights.description import require_same_network
 from kairkit.weights.files import load_backbone, read_description
 from kairkit.weights.layouts import ORIGIN
@@ -118,10 +118,10 @@ def load_trained(task: LoadedTask) -> None:
     require_same_network(bare(task.netG), path, testing=True)
     _compare_tasks(task, path)
     if is_onnx(path):
-        input_range = getattr(bare(task.netG), "spec", {}).get("input_range", 1)
+        spec = getattr(bare(task.netG), "spec", {})
         task.netG = graph = OnnxNetwork(path, like=bare(task.netG))
         if not graph.interface:  # ours have the factor built in
-            take_input_range(graph, input_range)
+            take_input_scale(graph, spec)
         if graph.interface.get("whole"):
             task.netG, vars(task)[HOOK] = WholeGraph(graph), graph.forward
         task.state.note_file(task.netG, path)

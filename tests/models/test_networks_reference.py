@@ -10,7 +10,15 @@ import torch
 from models.select_network import DISCRIMINATORS, NETWORKS, define_D, define_G
 
 NOT_KAIRS = ("spandrel", "compact", "symmetric")
-BASICSR = ("BasicSR_RRDBNet", "SRVGGNetCompact", "MSRResNet", "EDSR", "UNetDiscriminatorSN", "VGGStyleDiscriminator")
+BASICSR = (
+    "BasicSR_RRDBNet",
+    "SRVGGNetCompact",
+    "MSRResNet",
+    "EDSR",
+    "RCAN",
+    "UNetDiscriminatorSN",
+    "VGGStyleDiscriminator",
+)
 NAMES = [name for name in (*NETWORKS.entries, *DISCRIMINATORS.entries) if name not in NOT_KAIRS + BASICSR]
 
 

@@ -17,6 +17,7 @@ _SPECIAL = {
     # Their classifiers take a fixed number of features: a 16th of the width needs 4 times the side, and costs a 16th.
     **{f"discriminator_vgg_{size}": {"base_nc": 4} for size in (96, 128, 192)},
     "VGGStyleDiscriminator": {"num_feat": 2},
+    "RCAN": {"num_group": 2, "squeeze_factor": 4},
     "BasicSR_RRDBNet": {"num_block": 1},
     "swinir": {
         "img_size": 8,

@@ -1,0 +1,6 @@
+"""The option files of BasicSR, Real-ESRGAN, HAT and NAFNet, translated into ours. No other code knows their keys."""
+
+from kairkit.config.basicsr.folders import refuse_its_run
+from kairkit.config.basicsr.run import recognises, translate
+
+__all__ = ["recognises", "refuse_its_run", "translate"]
