@@ -21,7 +21,7 @@ def sharpen_batch(images: Tensor) -> Tensor:
     down, across = (_smoothing_matrix(side, images) for side in images.shape[-2:])
     residual = images - down @ images @ across.T
     mask = down @ (residual.abs() * 255 > _THRESHOLD).to(images.dtype) @ across.T
-    return images + mask * ((images + _WEIGHT * residual).clamp(0, 1) - images)
+    return images.lerp((images + _WEIGHT * residual).clamp(0, 1), mask)
 
 
 def _smoothed(image: np.ndarray) -> np.ndarray:

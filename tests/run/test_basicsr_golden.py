@@ -36,6 +36,14 @@ def local_vgg(torch_home, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(torch_home))
 
 
+@pytest.fixture
+def in_float64():
+    """In float32, the last bit of a target decides on which side of a kink `realesrgan_paired` goes on."""
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
 def build(path):
     opt = resolve(read_layers(path), path, True, lambda opt: (d for d in declarations(opt) if "datasets" not in d.path))
     return define_Model(dict_to_nonedict(opt))
@@ -66,8 +74,9 @@ def test_a_real_file_takes_steps_or_scores(reference, project, name):
 
 
 @pytest.mark.parametrize("name", ["sr_model", "realesrgan_paired", "esrgan"])
-def test_trajectory(reference, tmp_path, name):
+def test_trajectory(reference, tmp_path, in_float64, name):
     case, arrays = read_case(reference / f"basicsr/cases/trajectories/{name}.json")
+    arrays = {key: array.double() for key, array in arrays.items()}
     model, tolerance = build(write_options(tmp_path / "case.yml", options=case["opt"])), case["tolerance"]
     for label in "GD":
         if weights := under(arrays, f"init/{label}/"):
