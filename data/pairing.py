@@ -131,7 +131,7 @@ def _separate(targets: list[_File], inputs: list[_File]) -> tuple[list[_File], l
     if only_H or only_L:  # one folder lies inside the other
         return only_H or targets, only_L or inputs
 
-    sides = [_side(file) for file in targets]
+    sides = [side_of("/".join((*file.folders, file.stem))) for file in targets]
     if len(set(sides)) == 1:
         logger.warning("dataroot_H and dataroot_L hold the same files, so each image is its own input.")
         return targets, inputs
@@ -148,11 +148,11 @@ def _separate(targets: list[_File], inputs: list[_File]) -> tuple[list[_File], l
     )
 
 
-def _side(file: _File) -> str | None:
-    """H or L, by the last word in the file's path that tells."""
-    words = _SIDE.findall("/".join((*file.folders, file.stem)).lower())
+def side_of(name: str) -> str | None:
+    """H or L, by the last word that tells in a path without its ending."""
+    words = _SIDE.findall(name.lower())
     if not words:
-        return "L" if _LAST_SCALE.search(file.stem.lower()) else None
+        return "L" if _LAST_SCALE.search(name.lower()) else None
     return "H" if words[-1] else "L"
 
 

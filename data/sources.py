@@ -13,7 +13,7 @@ from kairkit.media.lmdb import stored_in
 from kairkit.media.patches import View
 
 from .dataset_base import FileOptions, Roots
-from .pairing import PairBy, list_pairs
+from .pairing import PairBy, list_pairs, side_of
 
 # The modes of `augment_img`, by `use_hflip` and `use_rot`.
 MODES = {(False, False): (0,), (True, False): (0, 4), (False, True): (0, 1, 2, 3), (True, True): tuple(range(8))}
@@ -69,6 +69,8 @@ def list_both(
             )
     if all(os.path.abspath(target) == os.path.abspath(source) for target, source in zip(targets, inputs)):
         logger.warning(f"{options.meta_info} gives the same files for both sides, so each image is its own input.")
+    if [side_of(os.path.splitext(path)[0]) for path in entries[0].paths] == ["L", "H"]:
+        logger.warning(f"{options.meta_info} seems to name each input first, but the first counts as the target.")
     return targets, inputs
 
 

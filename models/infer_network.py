@@ -37,6 +37,7 @@ _ASSUMED = {
     "fdncnn": "its last input channel is the noise level",
     "dpsr": "its last input channel is the noise level",
     "EDSR": "res_scale is {res_scale:g} (0.1 goes with width 256), with the usual img_range and rgb_mean",
+    "RCAN": "res_scale is 1, with the usual img_range and rgb_mean",
     "swinir": "img_range is {img_range:g} (255 goes with window 7, for JPEG)",
 }
 

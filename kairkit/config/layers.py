@@ -74,7 +74,7 @@ class Layers:
         self.origins |= {
             ours: theirs.place_of(key) for ours, key in translation.sources.items() if ours in self.origins
         }
-        self.wording.learn(translation.sources, theirs.place_of, translation.files)
+        self.wording.learn(translation.sources, theirs.place_of, translation.files, translation.words)
 
     def _add_inherited(
         self, values: dict[str, Any], path: Path, lines: dict[KeyPath, int], extending: tuple[Path, ...], inherit: bool

@@ -23,16 +23,29 @@ class Wording:
     def __init__(self) -> None:
         self._keys: dict[KeyPath, _Written] = {}
         self._files: dict[str, KeyPath] = {}
+        self._words: dict[str, str] = {}
 
     def __bool__(self) -> bool:
         return bool(self._keys)
 
     def learn(
-        self, sources: Mapping[KeyPath, KeyPath], place_of: Callable[[KeyPath], str], files: Mapping[str, KeyPath]
+        self,
+        sources: Mapping[KeyPath, KeyPath],
+        place_of: Callable[[KeyPath], str],
+        files: Mapping[str, KeyPath],
+        words: Mapping[str, str],
     ) -> None:
-        """`sources` has the user's key for each of ours, and `files` our key for each file that one names."""
+        """Take note of a translation.
+
+        Args:
+            sources: The user's key for each of ours.
+            place_of: Where one of the user's keys stands.
+            files: Our key for each single file that is named.
+            words: The user's word for each key that messages name without its section.
+        """
         self._keys |= {ours: _Written(".".join(theirs), place_of(theirs)) for ours, theirs in sources.items()}
         self._files |= files
+        self._words |= words
 
     def forget(self, key: KeyPath) -> None:
         """It has since been set by our name."""
@@ -48,17 +61,13 @@ class Wording:
             raise
 
     def _restate(self, text: str) -> str:
-        whole = {_spelt(ours): written for ours, written in self._keys.items() if _is_no_word(_spelt(ours))}
+        whole = {_spelt(ours): written for ours, written in self._keys.items() if not _is_word(_spelt(ours))}
         whole |= {f"`{ours[0]}`": written for ours, written in self._keys.items() if len(ours) == 1}
-        short: dict[str, set[str]] = {}
-        for ours, written in self._keys.items():
-            if _is_no_word(ours[-1]):
-                short.setdefault(ours[-1], set()).add(written.key.rpartition(".")[2])
-        names = sorted({*whole, *(name for name, theirs in short.items() if len(theirs) == 1)}, key=len, reverse=True)
+        names = sorted({*whole, *self._words}, key=len, reverse=True)
 
         def restated(match: re.Match[str]) -> str:
             if (written := whole.get(match[0])) is None:
-                return min(short[match[0]])
+                return self._words[match[0]]
             return written.key if text[: match.start()].endswith(f"{written.place}: ") else str(written)
 
         # A word of a path is the user's own.
@@ -74,5 +83,6 @@ def _spelt(key: KeyPath) -> str:
     return f"{'.'.join(key[:-1])}: entry {key[-1]}" if key[-1].isdecimal() else ".".join(key)
 
 
-def _is_no_word(name: str) -> bool:
-    return not (name.isalpha() and name.islower())
+def _is_word(name: str) -> bool:
+    """Such as `train`, which a sentence may hold without meaning the key."""
+    return name.isalpha() and name.islower()

@@ -12,7 +12,8 @@ from kairkit.core.text import decode
 MAX_BYTES = 512 << 20
 MAX_LINE = 8192
 
-_SHAPE = r"(?:[\s,;]+[(\[]?\d[\d\s,;x]*[)\]]?(?:\s+\d+)?)?"  # `(480,480,3)`, and then a level of compression
+# What may follow the paths: a shape such as `(480,480,3)`, a level of compression, a comment.
+_END = re.compile(r"""(?:[\s,;"]+(?:\([^()]*\)|\[[^\[\]]*\]))?[\d\s,;x"]*(?:#.*)?""")
 
 
 class Entry(NamedTuple):
@@ -25,15 +26,14 @@ def read_list(path: str, suffixes: Collection[str]) -> list[Entry]:
     endings = "|".join(map(re.escape, suffixes))
     name = rf"""["']?([^\0]+?(?:{endings}))["']?(?=[\s,;]|$)"""
     first, rest = re.compile(name, re.IGNORECASE), re.compile(rf"[\s,;]+{name}", re.IGNORECASE)
-    end = re.compile(rf"{_SHAPE}[\s,;]*(?:#.*)?")
     entries: list[Entry] = []
     for number, line in enumerate(map(str.strip, re.split(r"\r\n?|\n", _text(path))), 1):
-        if not line or line.startswith("#"):
+        if not line.strip(",;") or line.startswith("#"):
             continue
         found, match = [], len(line) <= MAX_LINE and first.match(line)
         while match:
-            found.append(os.path.normpath(match[1].replace("\\", "/")))
-            if end.fullmatch(line, match.end()):
+            found.append(os.path.normpath(match[1].strip().replace("\\", "/")))
+            if _END.fullmatch(line, match.end()):
                 break
             match = len(found) < 2 and rest.match(line, match.end())
         if not match:

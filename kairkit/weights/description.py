@@ -30,7 +30,8 @@ _UNSEEN = {
     "net_type": _Unseen("in testing", lambda name: None if is_reference(str(name)) else str(name).lower()),
     "act_mode": _Unseen("in testing", lambda mode: str(mode)[-1:].lower()),  # a BatchNorm may have been folded since
     "img_range": _Unseen("in testing"),
-    **{key: _Unseen("in testing") for key in (*_USUAL_SCALE, "act_type", "res_scale", "rgb_mean")},
+    **{key: _Unseen("in testing") for key in ("input_range", "act_type", "res_scale", "rgb_mean")},
+    **{key: _Unseen("in testing", lambda values: values or ()) for key in ("input_mean", "input_std")},
     "backbone.variant": _Unseen("always", lambda name: str(name).startswith("tf")),  # folding and rounding keep it
     **{f"backbone.{key}": _Unseen("always") for key in ("stride_on", "padding", "bn_eps", "strides", "downsample")},
 }

@@ -12,6 +12,8 @@ Shapes = dict[str, tuple[int, ...]]
 
 _KERNEL_CODE = 15  # channels in which SRMD receives the blur kernel
 
+_RCAN_KEY = "body.0.residual_group.0.rcab.3.attention.1.weight"
+
 
 def _chain(shapes: Shapes, norm: str) -> Iterator[Section]:
     """The networks that are one chain named `model`."""
@@ -99,7 +101,7 @@ def _srvgg(shapes: Shapes, norm: str) -> Iterator[Section]:
 
 
 def _resnets(shapes: Shapes, norm: str) -> Iterator[Section]:
-    """MSRResNet in BasicSR's keys, and EDSR in those or its authors'."""
+    """MSRResNet in BasicSR's keys, EDSR in those or its authors', and RCAN in BasicSR's."""
     width, channels = shapes.get("conv_first.weight", shapes.get("head.0.weight", ()))[:2]
     blocks = len(_numbers(shapes, r"body\.(\d+)\.(?:conv1|body\.0)\.weight"))
     sizes = {"num_in_ch": channels, "num_out_ch": channels, "num_feat": width, "num_block": blocks}
@@ -107,6 +109,11 @@ def _resnets(shapes: Shapes, norm: str) -> Iterator[Section]:
     scale = math.prod(math.isqrt(step[0] // width) for step in steps)
     yield {"net_type": "MSRResNet", **sizes, "upscale": scale}
     yield {"net_type": "EDSR", **sizes, "upscale": scale, "res_scale": 0.1 if width == 256 else 1}
+    if squeeze := shapes.get(_RCAN_KEY):
+        groups = _numbers(shapes, r"body\.(\d+)\.conv\.weight")
+        inner = _numbers(shapes, r"body\.0\.residual_group\.(\d+)\..*")
+        counts = {"num_group": len(groups), "num_block": len(inner), "squeeze_factor": width // squeeze[0]}
+        yield {"net_type": "RCAN", **sizes, **counts, "upscale": scale}
 
 
 def _drunet(shapes: Shapes, norm: str) -> Iterator[Section]:
@@ -181,6 +188,7 @@ FAMILIES: dict[str, Callable[[Shapes, str], Iterator[Section]]] = {
     "body.0.weight": _srvgg,
     "body.0.conv1.weight": _resnets,
     "body.0.body.0.weight": _resnets,
+    _RCAN_KEY: _resnets,
     "m_head.weight": _drunet,
     "p.m_head.weight": _usrnet,
     "layers.0.residual_group.blocks.0.attn.relative_position_bias_table": _swinir,

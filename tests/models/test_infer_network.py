@@ -41,6 +41,7 @@ def rebuilt_from(path):
         ("SRVGGNetCompact", {"scale": 3}),
         ("MSRResNet", {"scale": 4}),
         ("EDSR", {"scale": 3}),
+        ("RCAN", {"scale": 4}),
         ("imdn", {}),
         ("drunet", {"nb": 2, "bias": True, "downsample_mode": "avgpool", "upsample_mode": "upconv"}),
         ("usrnet", {}),

@@ -2,11 +2,15 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import kairkit
+from kairkit.nn.local_means import LocalMean
+from kairkit.weights.files import load_weights, save_weights
 from models import network_spandrel
 from models.select_network import build_network
 from tests.support.exporting import run_export
+from tests.support.tiny_networks import tiny_network
 
 spandrel = pytest.importorskip("spandrel")
 
@@ -66,3 +70,35 @@ def test_span_resumes_exactly_although_validation_folds_its_branches(project):
     for steps in (6, 8):
         project.train({"train.total_iter": steps}).ok()
     project.assert_same_run(8)
+
+
+def test_rcan_loads_its_authors_keys(tmp_path):
+    sizes = {"n_feats": 8, "n_resgroups": 2, "n_resblocks": 2, "reduction": 4, "scale": 2}
+    theirs, x = network_spandrel._architectures()["RCAN"](**sizes), torch.rand(1, 3, 9, 11)
+    torch.save(theirs.state_dict(), tmp_path / "a.pth")
+    load_weights(ours := tiny_network("RCAN"), tmp_path / "a.pth")
+    torch.testing.assert_close(ours(x), theirs(x.clone()))
+
+
+def test_local_means_change_only_images_larger_than_the_patch_and_stay_with_the_weights(tmp_path):
+    section = {"net_type": "spandrel", "architecture": "NAFNet", "arguments": {"width": 4}}
+    whole, local = build_network(section), build_network(section | {"train_size": [8, 8]})
+    for parameter in whole.parameters():
+        parameter.data.normal_(std=0.3)
+    local.load_state_dict(whole.state_dict())
+    patch, large = torch.rand(1, 3, 8, 8), torch.rand(1, 3, 30, 30) * torch.linspace(0, 1, 30)
+    torch.testing.assert_close(local(patch), whole(patch))
+    assert not torch.allclose(local(large), whole(large), atol=1e-4)
+    save_weights(tmp_path / "a.pth", local, {"options": {"netG": local.spec}})
+    assert torch.equal(
+        build_network({"net_type": "spandrel", "checkpoint": str(tmp_path / "a.pth")})(large), local(large)
+    )
+
+
+@pytest.mark.parametrize("patch", [(2, 3), (4, 40)])
+def test_a_local_mean_is_that_of_the_nearest_window_that_fits(patch):
+    mean, x = LocalMean(patch), torch.rand(2, 3, 11, 9)
+    mean(torch.zeros(1, 1, *patch))
+    rows, columns = (min(side * 3 // 2, limit) for side, limit in zip(patch, x.shape[2:]))
+    edges = [(columns - 1) // 2, columns // 2, (rows - 1) // 2, rows // 2]
+    torch.testing.assert_close(mean(x), F.pad(F.avg_pool2d(x, (rows, columns), 1), edges, "replicate"))

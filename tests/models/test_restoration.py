@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from kairkit.media.imageio import read_image, write_image
+from tests.run.test_training_golden import build
 from tests.support.harness import assert_identical, draw_photos
 from tests.support.setups import GAN, SETUPS
 from tests.support.tiny_networks import tiny_network, tiny_section
@@ -70,3 +71,23 @@ def test_a_run_inside_its_training_folder_never_trains_on_its_own_pictures(proje
     project.train({"path.root": "train/runs"}).ok()
     (project.folder / "train/runs/run").rename(project.run())
     project.assert_same_run(8)
+
+
+@pytest.mark.parametrize(
+    ("train", "expected"),
+    [
+        ({"gan_type": "hinge"}, [1, 0.25, 0.5]),
+        ({"gan_type": "lsgan", "gan_real_label": 2, "gan_fake_label": -1}, [11, 2, 2]),
+        ({"gan_type": "hinge", "gan_relativistic": "all"}, [4, 0, 0]),
+        ({"gan_type": "lsgan", "gan_relativistic": "all"}, [14.5, 3, 5.5]),
+        ({"gan_type": "lsgan", "gan_relativistic": "batch"}, [13.5, 2.5, 5]),
+    ],
+)
+def test_the_adversarial_terms(tmp_path, train, expected):
+    """G's term, and D's for real and for fake images."""
+    train = {**train, "D_lossfn_weight": 1, "G_lossfn_weight": 0}
+    model = build(tmp_path, {"model": "gan", "netG": {"net_type": "dncnn", "nb": 2}, "netD": {}, "train": train})
+    model.define_loss()
+    model.netD, model.H = torch.nn.Identity(), torch.tensor([[0.0, 2], [2, 4]])
+    model.E = torch.tensor([[-3.0, -1], [-1, 1]])
+    assert [*model.generator_losses().values(), *model.discriminator_losses().values()] == pytest.approx(expected)

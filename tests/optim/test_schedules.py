@@ -35,3 +35,19 @@ def test_schedules_by_step():
     assert rates(range(1, 9), 2, 8, type="cosine", warmup=2, unit="epoch", per_step=True) == by_step
     stale = [True, False, False, False, True, False, False]
     assert rates([9], improved=stale, type="plateau") == pytest.approx([0.001])
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"type": "linear"}, [1, 0.8, 0.6, 0.4, 0.2]),
+        ({"type": "linear", "t_max": 2, "eta_min": 0.002}, [1, 0.6, 0.2, 0.2]),
+        ({"type": "linear", "warmup": 3, "warmup_delays": False}, [1 / 3, 2 / 3, 0.6, 0.4, 0.2]),
+        ({"milestones": [2, 5], "restarts": [4], "restart_factors": [0.5]}, [1, 0.1, 0.1, 0.5, 0.05]),
+        ({"type": "cosine_cycles", "cycles": [2, 2], "restart_factors": [1, 0.5]}, [1, 0.5, 0, 0.25, 0, 0]),
+        ({"type": "cosine_cycles", "cycles": [1, 2], "eta_mins": [0.01, 0.002]}, [1, 1, 0.6, 0.2, 0.2]),
+    ],
+)
+def test_lines_cycles_and_restarts(options, expected):
+    found = rates(range(1, len(expected) + 1), total=len(expected), **options)
+    assert found == pytest.approx([0.01 * factor for factor in expected], abs=1e-12)

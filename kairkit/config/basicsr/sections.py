@@ -23,6 +23,8 @@ logger = logging.getLogger("train")
 
 
 class Translation:
+    words = {"dataroot_H": "dataroot_gt", "dataroot_L": "dataroot_lq", "H_size": "gt_size"}
+
     def __init__(self, place_of: Callable[[KeyPath], str]) -> None:
         self.place_of = place_of
         self.values: dict[str, Any] = {}
