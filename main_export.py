@@ -141,7 +141,7 @@ def checked_options(
 
 def start(args: argparse.Namespace) -> int:
     layers = read_layers(args.opt or None, project=project_folder(args.project), forced=args.force_yml)
-    with layers.wording.in_errors():
+    with layers.wording.in_messages():
         opt = checked_options(layers, args.opt, args.model_path, args.set)
         output = choose_output(Path(opt["path"]["pretrained_netG"]), args.format, args.output)
         with with_project(opt):

@@ -131,7 +131,7 @@ def checked_options(
 
 def start(args: argparse.Namespace) -> int:
     layers = read_layers(args.opt or None, project=project_folder(args.project), forced=args.force_yml)
-    with layers.wording.in_errors():
+    with layers.wording.in_messages():
         return _test(args, layers)
 
 

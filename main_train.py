@@ -150,6 +150,8 @@ def declarations(opt: Mapping[str, Any]) -> Iterator[Declaration]:
 
 
 def checked_options(layers: Layers, opt_path: str) -> dict[str, Any]:
+    if layers.wording and "train" not in (layers.values.get("datasets") or {}):
+        raise InputError(f"{opt_path} has no datasets.train. A file for testing goes to main_test.py.")
     opt = dict_to_nonedict(resolve_with_project(layers, opt_path, True, declarations))
     if layers.wording:
         refuse_its_run(opt["path"]["task"])
@@ -177,7 +179,7 @@ def start(args: argparse.Namespace) -> int:
             stack.enter_context(_writing_nothing())
         processes = tasks_of_step() if args.launcher == "slurm" or args.dist else 0
         layers = read_layers(args.opt, args.set, project_folder(args.project), args.force_yml, processes)
-        stack.enter_context(layers.wording.in_errors())
+        stack.enter_context(layers.wording.in_messages())
         if args.dist is not None:
             layers.add({"dist": args.dist}, "--dist")
         opt = checked_options(layers, args.opt)

@@ -45,7 +45,7 @@ def translate(args: argparse.Namespace) -> int:
 
 def preview(args: argparse.Namespace) -> int:
     layers = read_layers(args.opt, args.set, project_folder(args.project), args.force_yml)
-    with layers.wording.in_errors():
+    with layers.wording.in_messages():
         return _preview(args, layers)
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from kairkit.config import basicsr
 from kairkit.config.json_file import MAX_DEPTH
 from kairkit.config.layers import Layers
 from kairkit.config.user_code import chooses_by_name, reference_to
@@ -29,8 +30,11 @@ def layers_of(options: OptionSource | None, project: StrPath | None = None) -> t
         if dotted := [key for key in values if "." in key]:
             raise InputError(f'options: "{dotted[0]}" is written as a change. Give it in `changes`, or nest it.')
         values.pop("recursive", None)  # as a run's saved options have it
-        layers.add_extended(values, Path(), _DICT_NAME)
-        layers.add(values, _DICT_NAME)
+        if basicsr.recognises(values):
+            layers.add_translated(values, _DICT_NAME)
+        else:
+            layers.add_extended(values, Path(), _DICT_NAME)
+            layers.add(values, _DICT_NAME)
         return layers, _DICT_NAME
     if (path := path_of(options, "options", "a path or a dict")) is not None:
         layers.add_file(Path(path))
@@ -41,7 +45,7 @@ def layers_of(options: OptionSource | None, project: StrPath | None = None) -> t
 def options_of(options: OptionSource | None, project: StrPath | None = None) -> Iterator[tuple[Layers, str | None]]:
     """`layers_of`, for a block whose errors are to name the keys as the file does."""
     layers, name = layers_of(options, project)
-    with layers.wording.in_errors():
+    with layers.wording.in_messages():
         yield layers, name
 
 

@@ -111,6 +111,8 @@ class Checker:
         self.check(declared, lenient=users)
 
     def _judge_unknown(self, path: KeyPath, key: str) -> None:
+        if advice := self.layers.wording.advice_on((*path, key)):
+            return self.fault((*path, key), advice)
         read_by_task = path == () or path not in self.users_class
         if path in self.unresolved or (read_by_task and () in self.unresolved):
             return  # the class that would know this key is itself in doubt

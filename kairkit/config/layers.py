@@ -50,7 +50,7 @@ class Layers:
         values, lines = _read(path, repeats_allowed=self.project is not None)
         if is_yaml(path) and basicsr.recognises(values) and not self.project:
             self.files.append(resolved)
-            self._add_translated(values, path, lines, forced)
+            self.add_translated(values, str(path), resolved.parent, lines, forced)
         else:
             if not self.project:
                 self._add_inherited(values, path, lines, _extending, _inherit)
@@ -62,19 +62,23 @@ class Layers:
         for change in changes:
             self.add(_nested(*read_change(change)), _FORCED)
 
-    def _add_translated(
-        self, values: dict[str, Any], path: Path, lines: dict[KeyPath, int], forced: Iterable[str]
+    def add_translated(
+        self,
+        values: Mapping[str, Any],
+        source: str,
+        folder: Path = Path(),
+        lines: Mapping[KeyPath, int] | None = None,
+        forced: Iterable[str] = (),
     ) -> None:
+        """`add` for options in BasicSR's keys."""
         theirs = Layers()
-        theirs.add(values, str(path), real_path(path).parent, lines)
-        theirs.files.append(path)
+        theirs.files.append(Path(source))
+        theirs.add(values, source, folder, lines)
         theirs._force(forced)
-        translation = basicsr.translate(theirs.values, theirs.place_of, self.processes)
-        self.add(translation.values, str(path))
-        self.origins |= {
-            ours: theirs.place_of(key) for ours, key in translation.sources.items() if ours in self.origins
-        }
-        self.wording.learn(translation.sources, theirs.place_of, translation.files, translation.words)
+        ours, wording = basicsr.translate(theirs.values, theirs.place_of, self.processes)
+        self.add(ours, source)
+        self.origins |= {key: theirs.place_of(its) for key, its in wording.sources.items() if key in self.origins}
+        self.wording = wording
 
     def _add_inherited(
         self, values: dict[str, Any], path: Path, lines: dict[KeyPath, int], extending: tuple[Path, ...], inherit: bool
@@ -124,7 +128,7 @@ class Layers:
                 if not is_change:
                     self.written.add(path)
                 if not isinstance(value, Mapping):
-                    self.wording.forget(path)
+                    self.wording.sources.pop(path, None)  # it is now set by our name
                 if not is_change or path not in self.origins or not isinstance(value, Mapping):
                     self.origins[path] = f"{source}, line {lines[path]}" if lines and path in lines else source
                 if _names_entries(value) and isinstance(target.get(key), list):

@@ -1,81 +1,83 @@
-"""Restating errors in the keys that the user wrote, where the options were translated from other ones."""
+"""Restating messages in the keys that the user wrote, where the options were translated from other ones."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from kairkit.config.schema import KeyPath
 from kairkit.core.errors import InputError, RunError
 
-
-class _Written(NamedTuple):
-    key: str
-    place: str
-
-    def __str__(self) -> str:
-        return f"{self.key} ({self.place.rpartition(', ')[2] if ', line ' in self.place else self.place})"
+logger = logging.getLogger("train")
 
 
+@dataclass
 class Wording:
     """False as long as nothing was translated."""
 
-    def __init__(self) -> None:
-        self._keys: dict[KeyPath, _Written] = {}
-        self._files: dict[str, KeyPath] = {}
-        self._words: dict[str, str] = {}
+    place_of: Callable[[KeyPath], str] = str
+    """The file and line of one of the user's keys."""
+    sources: dict[KeyPath, KeyPath] = field(default_factory=dict)
+    """The user's key for each of ours."""
+    files: dict[str, KeyPath] = field(default_factory=dict)
+    """Our key for each single file that is named."""
+    words: Mapping[str, str] = field(default_factory=dict)
+    """The user's word for each of ours that messages use without a section."""
+    foreign: set[KeyPath] = field(default_factory=set)
+    """All keys that the user's format has, written or not."""
 
     def __bool__(self) -> bool:
-        return bool(self._keys)
+        return bool(self.sources)
 
-    def learn(
-        self,
-        sources: Mapping[KeyPath, KeyPath],
-        place_of: Callable[[KeyPath], str],
-        files: Mapping[str, KeyPath],
-        words: Mapping[str, str],
-    ) -> None:
-        """Take note of a translation.
-
-        Args:
-            sources: The user's key for each of ours.
-            place_of: Where one of the user's keys stands.
-            files: Our key for each single file that is named.
-            words: The user's word for each key that messages name without its section.
-        """
-        self._keys |= {ours: _Written(".".join(theirs), place_of(theirs)) for ours, theirs in sources.items()}
-        self._files |= files
-        self._words |= words
-
-    def forget(self, key: KeyPath) -> None:
-        """It has since been set by our name."""
-        self._keys.pop(key, None)
+    def advice_on(self, key: KeyPath) -> str | None:
+        """For a key that is none of ours, if it was given after the translation in the words from before it."""
+        key = tuple(":".join(key).split(":"))
+        if key not in self.foreign:
+            return None
+        ours = [_spelt(our) for our, theirs in self.sources.items() if theirs == key]
+        instead = f", or as kairkit's {ours[0]}" if len(ours) == 1 else ""
+        return f"is a key of the translated file, so change it there or with --force_yml{instead}."
 
     @contextmanager
-    def in_errors(self) -> Iterator[None]:
+    def in_messages(self) -> Iterator[None]:
+        """Errors and warnings. The rest of the log tells of our options, whose values may differ too."""
+        logger.addFilter(self._restate_warning)
         try:
             yield
         except (InputError, RunError) as error:
             if self:
-                error.args = (self._restate(str(error)),)
+                error.args = (self._restated(str(error)) + self._sources_of_files(str(error)),)
             raise
+        finally:
+            logger.removeFilter(self._restate_warning)
 
-    def _restate(self, text: str) -> str:
-        whole = {_spelt(ours): written for ours, written in self._keys.items() if not _is_word(_spelt(ours))}
-        whole |= {f"`{ours[0]}`": written for ours, written in self._keys.items() if len(ours) == 1}
-        names = sorted({*whole, *self._words}, key=len, reverse=True)
+    def _restate_warning(self, record: logging.LogRecord) -> bool:
+        if self and record.levelno == logging.WARNING:
+            record.msg, record.args = self._restated(record.getMessage()), ()
+        return True
 
-        def restated(match: re.Match[str]) -> str:
-            if (written := whole.get(match[0])) is None:
-                return self._words[match[0]]
-            return written.key if text[: match.start()].endswith(f"{written.place}: ") else str(written)
+    def _restated(self, text: str) -> str:
+        keys = {_spelt(ours): theirs for ours, theirs in self.sources.items() if not _is_word(_spelt(ours))}
+        keys |= {f"`{ours[0]}`": theirs for ours, theirs in self.sources.items() if len(ours) == 1}
+        names = "|".join(map(re.escape, sorted({*keys, *self.words}, key=len, reverse=True)))
 
-        # A word of a path is the user's own.
-        result = re.sub(rf"(?<![\w./\\'-])(?:{'|'.join(map(re.escape, names))})(?![\w/\\'-]|\.\w)", restated, text)
-        for file, ours in self._files.items():
-            if file in text and ours in self._keys:
-                result += f"\n{self._keys[ours].place}: {self._keys[ours].key} names {file}."
-        return result
+        def theirs(match: re.Match[str]) -> str:
+            if match[0] not in keys:
+                return self.words[match[0]]
+            key, place = ".".join(keys[match[0]]), self.place_of(keys[match[0]])
+            if text.endswith(f"{place}: ", 0, match.start()):
+                return key
+            return f"{key} ({place.rpartition(', ')[2] if ', line ' in place else place})"
+
+        # A part of a path is the user's own, and after "kairkit's" our key is meant.
+        return re.sub(rf"(?<![\w./\\'-])(?<!kairkit's )(?:{names})(?![\w/\\'-]|\.\w)", theirs, text)
+
+    def _sources_of_files(self, text: str) -> str:
+        named = (
+            (file, self.sources[ours]) for file, ours in self.files.items() if file in text and ours in self.sources
+        )
+        return "".join(f"\n{self.place_of(key)}: {'.'.join(key)} names {file}." for file, key in named)
 
 
 def _spelt(key: KeyPath) -> str:

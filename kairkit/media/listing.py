@@ -62,6 +62,7 @@ def list_images(roots: StrPath | Iterable[StrPath], subfolders: bool = True) -> 
 
 
 def _images_in_database(root: str) -> list[str]:
+    lmdb.require_readable(root)
     if os.path.isfile(listed := os.path.join(root, lmdb.LIST_NAME)):
         names = [entry.paths[0] for entry in read_list(listed, READ_SUFFIXES)]
     elif not (names := lmdb.names_in(root)):

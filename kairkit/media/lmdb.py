@@ -22,6 +22,11 @@ def is_lmdb(folder: StrPath) -> bool:
     return os.path.normpath(folder).lower().endswith(".lmdb") and os.path.isfile(os.path.join(folder, _DATA))
 
 
+def require_readable(folder: str) -> None:
+    with _reading(folder):
+        pass
+
+
 def names_in(folder: str) -> list[str]:
     """A file's name for each key."""
     with _reading(folder) as transaction:
@@ -65,4 +70,4 @@ def _reading(folder: str) -> Iterator[Any]:
                 raise InputError(f"{folder} is cut off. Copy it again.")  # reading past the end would kill the process
             yield transaction
     except lmdb.Error as error:
-        raise InputError(f"Cannot read the database {folder}: {error}") from None
+        raise InputError(f"Cannot read the database {folder}: it is damaged, or in use ({error}).") from None

@@ -110,10 +110,15 @@ def newest_weights(opt: Mapping[str, Any]) -> str:
         logger.warning(f"Passing over step {step}: {fault}.")
     if checkpoint is None or "G" not in checkpoint.files:
         if not faults and (pretrained := opt["path"]["pretrained_netG"]):
-            logger.info(f"{folder} holds no checkpoint, so pretrained_netG is used.")
+            if "train" in opt["datasets"]:
+                logger.info(f"{folder} holds no checkpoint, so pretrained_netG is used.")
             return local_file(pretrained, bare_names=True)
-        raise InputError(f"{folder} holds no weights of this run. Train it first, or give --model_path.")
+        raise InputError(
+            f"{folder} holds no weights of this run. Train it first, or give --model_path or path.pretrained_netG."
+        )
     label = journal.better_label() if journal and "E" in checkpoint.files else "G"
     reason = ", as it scored better than G at the last validation" if label == "E" else ""
     logger.info(f"Using {label} of the newest step, {checkpoint.step:,}{reason}.")
+    if (start := opt["path"]["pretrained_netG"]) and not opt["is_train"]:
+        logger.info(f"That wins over {start}, which only starts a run. --model_path names other weights.")
     return str(checkpoint.files[label])

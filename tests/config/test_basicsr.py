@@ -8,7 +8,7 @@ import torch
 
 import kairkit
 from kairkit.config.options import read_layers
-from tests.support.basicsr import ADAM, ADVERSARY, GONE, PAIRS, draw_pairs, line_of, pack, write_options
+from tests.support.basicsr import ADAM, ADVERSARY, GONE, PAIRS, TINY, draw_pairs, line_of, pack, write_options
 from tests.support.harness import assert_identical
 from tests.support.recipes import write_formula_vgg
 
@@ -65,7 +65,9 @@ def test_a_test_file_finds_the_weights_of_a_run_made_here_and_writes_pictures(pr
         records(project)[-1]["E_psnr"]
     )
     assert len(list(project.folder.glob("results/tiny/visualization/Drawn/*_E.png"))) == 3
-    project.train(opt=file).refused("test.yml", "datasets.train")
+    project.test(None, "--force_yml", "val:suffix=../again", opt=file).ok()
+    assert len(list(project.folder.glob("results/tiny/visualization/Drawn/*again/*_E.png"))) == 3
+    project.train(opt=file).refused("test.yml", "main_test.py")
 
 
 def test_g_and_its_average_start_from_their_own_weights(project, theirs):
@@ -144,6 +146,26 @@ def test_errors_of_forced_values_missing_keys_and_calls(project, theirs):
     project.train(opt=theirs({"train.total_iter": GONE, "name": GONE})).refused("2 faults", "total_iter: is required")
     with pytest.raises(kairkit.InputError, match=r"line \d+: datasets.train.gt_size"):
         kairkit.train(theirs({"datasets.train.gt_size": 15}))
+
+
+def test_their_keys_are_refused_where_ours_belong(project, theirs):
+    project.write(
+        "child.yml", f"extends: {theirs()}\nname: child\nnetwork_g: {{num_feat: 2}}\ntrain: {{optim_g: {{lr: 1}}}}"
+    )
+    project.train(opt="child.yml").refused("3 faults", "line 2: name", "kairkit's task", "train.optim_g", "--force_yml")
+    changes = {"datasets.train.dataroot_gt": "gt", "train:total_iter": 3}
+    project.train(changes, opt="x.yml").refused("2 faults", "kairkit's datasets.train.dataroot_H")
+    assert not (project.folder / "experiments").exists()
+
+
+def test_a_dict_in_their_keys_trains_and_advice_fits_a_run_of_ours(project, theirs):
+    assert kairkit.train(TINY, {"train.total_iter": 2}).step == 2
+    project.train(opt=theirs({"path.resume_state": "experiments/tiny/models/2_state.pth"})).refused(
+        "leave this key out"
+    )
+    assert "change name (line 1)" in project.train(opt=theirs({"train.total_iter": 2, "train.optim_g.lr": 1})).text
+    file = theirs({"name": "next", "path.pretrain_network_g": "experiments/tiny/models/net_g_9.pth"})
+    assert "net_g_latest.pth" in project.train(None, "--check", opt=file).refused("net_g_9.pth").text
 
 
 def test_keys_without_effect_warn_unless_they_are_off(project, theirs):

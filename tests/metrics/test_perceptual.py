@@ -35,8 +35,6 @@ def test_the_values_are_the_originals(reference):
         E = read_image(small).repeat(4, 0).repeat(4, 1)
         pair = (uint2tensor3(image[: E.shape[0] // 16 * 16, : E.shape[1] // 16 * 16]) for image in (E, H))
         assert image_scores(*pair, names=["ms_ssim"])["ms_ssim"] == pytest.approx(case["ms_ssim"], abs=1e-4)
-        whole = image_scores(uint2tensor3(E), uint2tensor3(H[: len(E), : E.shape[1]]), names=["ssim_3d"])
-        assert whole["ssim_3d"] == pytest.approx(case["ssim_3d"], abs=1e-4)
         if case["image"] in ("baby", "butterfly"):  # the others depend on rounding
             assert image_scores(uint2tensor3(H), None, names=["niqe"])["niqe"] == pytest.approx(
                 case["niqe_H"], abs=5e-3

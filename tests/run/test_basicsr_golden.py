@@ -109,6 +109,30 @@ def test_learning_rates(reference, tmp_path):
             assert model.current_learning_rate() == pytest.approx(rate, rel=golden["rtol"], abs=0), case["scheduler"]
 
 
+@pytest.mark.parametrize("model_type", ["SRModel", "ImageRestorationModel"])
+def test_scores(reference, project, model_type):
+    """Without weights, the network repeats each pixel, which is the recorded estimate."""
+    folder = reference / "images/set5"
+    pairs = {
+        "type": "PairedImageDataset",
+        "dataroot_gt": str(folder / "HR"),
+        "dataroot_lq": str(folder / "LR_bicubic/X4"),
+    }
+    on_y = {"crop_border": 4, "test_y_channel": True}
+    metrics = {"a": {"type": "calculate_psnr", **on_y}, "b": {"type": "calculate_ssim", "crop_border": 0}}
+    metrics |= {"c": {"type": "calculate_ssim", **on_y}} if model_type == "SRModel" else {}
+    changes = {"model_type": model_type, "scale": 4, "network_g.upscale": 4, "val.metrics": metrics}
+    path = write_options(project.folder / "x.yml", changes | {"datasets": {"test": pairs}})
+    state = define_G(read_layers(path).values).state_dict()
+    torch.save({"params": {key: 0 * tensor for key, tensor in state.items()}}, project.folder / "zero.pth")
+    items = project.scores(None, "--force_yml", "path:pretrain_network_g=zero.pth", opt=path)["items"]
+    for item, golden in zip(
+        items, json.loads((reference / "basicsr/cases/losses.json").read_text())["metrics"], strict=True
+    ):
+        for name in ("psnr_y", "ssim_y", "ssim") if model_type == "SRModel" else ("psnr_y", "ssim_3d"):
+            assert item[name] == pytest.approx(golden["ssim_rgb" if name == "ssim" else name], abs=1e-4)
+
+
 def test_nafnets_local_means(reference, tmp_path):
     case = json.loads((reference / "basicsr/cases/networks/nafnet_local.json").read_text())
     path = write_options(tmp_path / "case.yml", options=TINY | {"network_g": case["network_g"], "scale": 1})

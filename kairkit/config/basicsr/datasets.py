@@ -14,7 +14,7 @@ _OF_SPEED = (
     *("dataset_enlarge_ratio", "use_shuffle", "prefetch_mode", "num_prefetch_queue", "pin_memory"),
     *("persistent_workers", "num_worker_per_gpu", "batch_size_per_gpu"),
 )
-_OF_OURS = ("skip_unreadable", "dataloader_reuse")  # messages advise these
+_OF_OURS = ("skip_unreadable", "dataloader_reuse", "pair_by")  # messages advise these
 
 
 def _both_rounds(keys: str) -> list[str]:
@@ -70,7 +70,7 @@ def _files(block: Section, ours: KeyPath, name: str, scale: int) -> None:
         block.ignore("filename_tmpl")
         block.without_effect("with a database", listing)
     elif path := block.copy(listing, (*ours, "meta_info"), str):
-        block.out.files[path] = (*ours, "meta_info")
+        block.out.wording.files[path] = (*ours, "meta_info")
     elif name != "RealESRGANDataset":
         block.put((*ours, "subfolders"), False, "type")
     block.without_effect(f"with {name}, which reads {listing}", other)
@@ -111,6 +111,7 @@ def _patches(top: Section, block: Section, ours: KeyPath, name: str) -> None:
         block.warn("gt_size", f"has no effect with {name}, as in BasicSR. The top-level gt_size, {size}, counts.")
     flip = "use_flip" if "use_flip" in block and "use_hflip" not in block else "use_hflip"
     block.copy(flip, (*ours, "use_hflip"), bool, True)
+    block.without_effect("beside use_hflip", "use_flip")
     block.copy("use_rot", (*ours, "use_rot"), bool)
 
 

@@ -20,8 +20,12 @@ def translate(top: Section, trains: bool) -> None:
     paths.copy(f"{root}_root", "path.root", str, root)
     paths.ignore("experiments_root", "results_root", "ignore_resume_networks")
     if state := paths.get("resume_state", str):
-        weights = Path(state).parent.parent / "models" / f"net_g_{Path(state).stem}.pth"
-        paths.fault("resume_state", f"BasicSR's .state files cannot be resumed. {_how_to_start(weights)}")
+        models = Path(state).parent.parent / "models"
+        if _is_ours(models):
+            advice = "That run is kairkit's: leave this key out, and the run of this `name` resumes by itself."
+        else:
+            advice = _how_to_start(models / f"net_g_{Path(state).stem}.pth")
+        paths.fault("resume_state", f"is not supported. {advice}")
     for label in "GD" if paths.out.values["model"] == "gan" else "G":
         _weights(paths, label)
     paths.ignore("pretrain_network_d", "strict_load_d", "param_key_d")
@@ -40,9 +44,11 @@ def _weights(paths: Section, label: str) -> None:
         paths.put(f"path.pretrained_net{network}", ours or None, source)
         paths.copy(f"strict_load_{letter}", f"train.{network}_param_strict", bool)
         if ours and network == label:
-            paths.out.files[ours] = ("path", f"pretrained_net{label}")
+            paths.out.wording.files[ours] = ("path", f"pretrained_net{label}")
             if ours != file:
                 logger.info(paths.describe(source, f"taking {ours}, as kairkit names that run's file."))
+            elif _is_ours(user_path(file).parent) and not os.path.exists(user_path(file)):
+                paths.warn(source, f"that run has no such step. net_{letter}_latest.pth names its newest.")
 
 
 def _ours_in_place_of(file: str, averaged: bool) -> str:
@@ -62,9 +68,8 @@ def _ours_in_place_of(file: str, averaged: bool) -> str:
 def refuse_its_run(folder: str) -> None:
     """Before anything is written there."""
     models = Path(folder, "models")
-    names = _names_in(models)
-    steps = [match[2] for name in names if (match := _THEIR_WEIGHTS.fullmatch(name)) and match[1] == "g"]
-    if "run.json" in names or not (steps or os.path.isdir(Path(folder, "training_states"))):
+    steps = [match[2] for name in _names_in(models) if (match := _THEIR_WEIGHTS.fullmatch(name)) and match[1] == "g"]
+    if _is_ours(models) or not (steps or os.path.isdir(Path(folder, "training_states"))):
         return
     newest = max(steps, key=lambda step: float("inf" if step == "latest" else step), default=None)
     advice = _how_to_start(models / f"net_g_{newest}.pth") if newest else "Add --force_yml name=NEW for another folder."
@@ -76,6 +81,10 @@ def _how_to_start(weights: Path) -> str:
     if os.path.isfile(adversary := weights.with_name(weights.name.replace("net_g_", "net_d_"))):
         changes += f" path:pretrain_network_d={adversary}"
     return f"To start a new run from its weights, at step 0 of the schedule, add: --force_yml {changes}"
+
+
+def _is_ours(models: Path) -> bool:
+    return os.path.isfile(models / "run.json")
 
 
 def _names_in(folder: Path) -> list[str]:

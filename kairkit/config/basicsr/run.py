@@ -1,6 +1,5 @@
 """The top level of their file: the model, the devices and the log."""
 
-import logging
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
@@ -11,19 +10,23 @@ from kairkit.config.basicsr import datasets, folders, networks, scoring, trainin
 from kairkit.config.basicsr.kinds import KINDS
 from kairkit.config.basicsr.sections import Section, Translation
 from kairkit.config.schema import KeyPath
+from kairkit.config.wording import Wording
 
 _OUT_OF_SCOPE = "Models of video, of faces, of Restormer and of your own are not translated."
 _MOST_GPUS = 4096
 
-logger = logging.getLogger("train")
-
 
 def recognises(values: Mapping[str, Any]) -> bool:
-    return "network_g" in values or ("model_type" in values and values.keys().isdisjoint(("netG", "model", "extends")))
+    keys = values.keys()
+    return keys.isdisjoint(("netG", "extends")) and (
+        "network_g" in keys or ("model_type" in keys and "model" not in keys)
+    )
 
 
-def translate(values: Mapping[str, Any], place_of: Callable[[KeyPath], str], processes: int = 0) -> Translation:
-    """Raises InputError with all that cannot be honoured.
+def translate(
+    values: Mapping[str, Any], place_of: Callable[[KeyPath], str], processes: int = 0
+) -> tuple[dict[str, Any], Wording]:
+    """Our options, and what theirs call them. Raises InputError with all that cannot be honoured.
 
     Args:
         place_of: The file and line of one of their keys.
@@ -50,7 +53,7 @@ def translate(values: Mapping[str, Any], place_of: Callable[[KeyPath], str], pro
         _log(top.section("logger"))
         top.ignore("dist_params", "auto_resume", "train")
     out.finish()
-    return out
+    return out.values, out.wording
 
 
 def _name(top: Section) -> str:

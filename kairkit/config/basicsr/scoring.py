@@ -1,6 +1,7 @@
 """`val`, and HAT's `tile`."""
 
 import os
+import re
 from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveInt
@@ -35,12 +36,15 @@ def _results(val: Section) -> None:
     ours = val.out.values
     blocks = ours.get("datasets", {})
     names = [str(block.get("name")).casefold() for block in blocks.values()]
+    below = [_folder_name(str(suffix))] if (suffix := val.get("suffix")) else []
     for key, block in blocks.items():
-        name = (
-            block["name"] if block.get("name", "").strip(". ") and names.count(block["name"].casefold()) == 1 else key
-        )
-        folder = os.path.join(ours["path"]["root"], ours["task"], "visualization", file_name(name.replace("/", "_")))
-        val.put(("datasets", key, "results_dir"), folder, "save_img")
+        name = block["name"] if block.get("name") and names.count(block["name"].casefold()) == 1 else key
+        folder = os.path.join(ours["path"]["root"], ours["task"], "visualization", _folder_name(name))
+        val.put(("datasets", key, "results_dir"), os.path.join(folder, *below), "save_img")
+
+
+def _folder_name(name: str) -> str:
+    return file_name(re.sub(r'[/\\:*?"<>|]|^\.', "_", name))
 
 
 def _metrics(metrics: Section, kind: Kind, trains: bool) -> None:
@@ -52,12 +56,13 @@ def _metrics(metrics: Section, kind: Kind, trains: bool) -> None:
         better = block.get("better", Literal["higher", "lower"])
         if trains and better and not borders:  # the first decides what is best
             block.put("train.best_mode", "max" if better == "higher" else "min", "better")
+        if not borders:
+            block.put("test.border", border, "crop_border")
         if borders.setdefault(name, border) != border:
             block.fault("crop_border", f"{name} is already taken with a border of {borders[name]}. Keep one of them.")
     if borders:
         usual = next(iter(borders.values()))
         metrics.put("test.metrics", list(borders))
-        metrics.put("test.border", usual)
         metrics.put("test.borders", {name: border for name, border in borders.items() if border != usual} or None)
     metrics.put("test.y_rounded", False)
 

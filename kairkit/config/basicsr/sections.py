@@ -9,6 +9,7 @@ from typing import Any
 import pydantic
 
 from kairkit.config.schema import KeyPath, Options
+from kairkit.config.wording import Wording
 from kairkit.core.errors import did_you_mean, nearest, raise_faults, suggesting
 
 # What Restormer, traiNNer-redux and NAFSSR add, and that changes a result unless it is switched off.
@@ -18,20 +19,20 @@ _OF_FORKS = re.compile(
     r"|resize_mode_\w+|sigma_(range|test|type)|thicklines_prob|tile_(overlap|size)|use_(amp|grad_clip|moa|vflip)"
 )
 _MISSPELT = 0.8
+_WORDS = {
+    "dataroot_H": "dataroot_gt",
+    "dataroot_L": "dataroot_lq",
+    "H_size": "gt_size",
+    "discriminator_patchgan": "UNetDiscriminatorSN",  # advised for patches of any size
+}
 
 logger = logging.getLogger("train")
 
 
 class Translation:
-    words = {"dataroot_H": "dataroot_gt", "dataroot_L": "dataroot_lq", "H_size": "gt_size"}
-
     def __init__(self, place_of: Callable[[KeyPath], str]) -> None:
-        self.place_of = place_of
         self.values: dict[str, Any] = {}
-        self.sources: dict[KeyPath, KeyPath] = {}
-        """Their key for each of ours."""
-        self.files: dict[str, KeyPath] = {}
-        """Our key for each single file that is named."""
+        self.wording = Wording(place_of, words=_WORDS)
         self.faults: dict[KeyPath, str] = {}
         self.sections: list[Section] = []
 
@@ -40,6 +41,7 @@ class Translation:
         for section in self.sections:
             section.judge_the_rest(homes)
         raise_faults(list(self.faults.values()))
+        self.wording.foreign = {(*section.path, key) for section in self.sections for key in section.known}
 
 
 class Section:
@@ -94,7 +96,7 @@ class Section:
     def put(self, ours: str | KeyPath, value: Any, key: str | None = None) -> None:
         """Set one of our keys, unless the value is None. It stems from `key`, or from this whole section."""
         path = tuple(ours.split(".")) if isinstance(ours, str) else ours
-        self.out.sources[path] = (*self.path, key) if key else self.path
+        self.out.wording.sources[path] = (*self.path, key) if key else self.path
         if value is not None:
             section = functools.reduce(lambda above, name: above.setdefault(name, {}), path[:-1], self.out.values)
             section[path[-1]] = value
@@ -115,7 +117,7 @@ class Section:
 
     def without_effect(self, reason: str, *keys: str) -> None:
         for key in keys:
-            if key not in self.known and self.get(key):
+            if key not in self.known and self.get(key) not in (None, {}):
                 self.warn(key, f"has no effect {reason}, as in BasicSR.")
 
     def fault(self, key: str | None, text: str) -> None:
@@ -126,7 +128,7 @@ class Section:
 
     def describe(self, key: str | None, text: str) -> str:
         path = (*self.path, key) if key else self.path
-        return f"{self.out.place_of(path)}: {'.'.join(path)}: {text}"
+        return f"{self.out.wording.place_of(path)}: {'.'.join(path)}: {text}"
 
     def judge_the_rest(self, homes: Mapping[str, KeyPath]) -> None:
         """BasicSR passes over a key that it does not know, but a fork may read it."""
