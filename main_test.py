@@ -75,8 +75,8 @@ def score(opt: dict[str, Any], output: str | None, json_path: str | None) -> int
     for name, result, protocol in score_sets(opt, output):
         results[name] = result
         reports[name] = {**result_json(result), "weights": weights, "protocol": protocol}
-        label = f" ({label})" if (label := opt["datasets"][name].get("name")) else ""
-        print(f"\ndatasets.{name}{label}\nweights:  {weights}\nprotocol: {protocol}\n")
+        label = f"label:    {label}\n" if (label := opt["datasets"][name].get("name")) else ""
+        print(f"\ndatasets.{name}\nweights:  {weights}\nprotocol: {protocol}\n{label}")
         print(format_result(result))
     if json_path:
         first = next(iter(reports.values()))

@@ -82,6 +82,6 @@ class DatasetBlindSR(RestorationDataset):
         view = super().view_of(item)._replace(seed=item)
         if self.training and "face" in Path(self.paths_H[item]).stem:
             return view._replace(
-                mode=random.choice([mode for mode in (0, 4) if mode in self.options.modes])
+                mode=random.choice([mode for mode in (0, 4) if mode in self.options.flip_modes])
             )  # faces stay upright
         return view

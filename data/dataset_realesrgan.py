@@ -177,7 +177,7 @@ class DatasetRealESRGAN(RestorationDataset):
         if not self.training:
             path = self.paths_H[item]
             return WHOLE._replace(seed=derive_seed(self.options.test_seed, Path(path).stem, getattr(path, "number", 0)))
-        return View.draw()._replace(mode=random.choice(self.options.modes))
+        return View.draw()._replace(mode=random.choice(self.options.flip_modes))
 
     def degrade(self, view: View, H: np.ndarray, L: np.ndarray | None) -> Sample:
         options = self.options

@@ -53,7 +53,7 @@ class PatchPool(RestorationDataset):
         index = range(len(self))[index]
         down, across = divmod(derive_seed(self._pool, index) % 2**62, 2**31)
         return self.make_sample(
-            *self.load(self.item_of(index)), View(down / 2**31, across / 2**31, random.choice(self.options.modes))
+            *self.load(self.item_of(index)), View(down / 2**31, across / 2**31, random.choice(self.options.flip_modes))
         )
 
 

@@ -36,11 +36,11 @@ class FlipOptions(Options):
     """Flip half of them top to bottom, and transpose half. It counts only beside `use_hflip`, as KAIR ignores it."""
 
     @property
-    def modes(self) -> Sequence[int]:
+    def flip_modes(self) -> Sequence[int]:
         return MODES[(True, True) if self.use_hflip is None else (self.use_hflip, self.use_rot)]
 
     def draw_view(self) -> View:
-        return View(random.random(), random.random(), random.choice(self.modes))
+        return View(random.random(), random.random(), random.choice(self.flip_modes))
 
 
 def list_singles(roots: Roots, options: SourceOptions, side: int = 0) -> list[str]:

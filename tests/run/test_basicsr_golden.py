@@ -69,7 +69,7 @@ def test_a_real_file_takes_steps_or_scores(reference, project, name):
     else:
         text = project.test(None, *changes, opt=path).ok().text
         assert len(list(project.folder.glob(f"results/{ours['task']}/visualization/Set5/*.png"))) == 2
-        assert "datasets.test_1 (Set5)" in text and ("woGT" in name or "ssim" in text)
+        assert "label:    Set5" in text and ("woGT" in name or "ssim" in text)
     assert "unknown key" not in text and "has no effect" not in text
 
 

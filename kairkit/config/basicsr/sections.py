@@ -19,12 +19,7 @@ _OF_FORKS = re.compile(
     r"|resize_mode_\w+|sigma_(range|test|type)|thicklines_prob|tile_(overlap|size)|use_(amp|grad_clip|moa|vflip)"
 )
 _MISSPELT = 0.8
-_WORDS = {
-    "dataroot_H": "dataroot_gt",
-    "dataroot_L": "dataroot_lq",
-    "H_size": "gt_size",
-    "discriminator_patchgan": "UNetDiscriminatorSN",  # advised for patches of any size
-}
+_WORDS = {"dataroot_H": "dataroot_gt", "dataroot_L": "dataroot_lq", "H_size": "gt_size"}
 
 logger = logging.getLogger("train")
 
