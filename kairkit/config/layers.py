@@ -26,8 +26,8 @@ class Layers:
         self.assignments_from = assignments_from
         self.project = project
         """With one, a file is the project's own: it inherits nothing, and none of its keys is ours to take out."""
-        self.processes = processes or int(os.environ.get("WORLD_SIZE") or 0)
-        """How many a launcher has started, for a file that counts samples for each."""
+        self.processes = processes
+        """How many a launcher other than torch's has started, for a file that counts samples for each."""
         self.wording = Wording()
         """What a translated file calls our keys."""
         self.written: set[KeyPath] = set()
@@ -75,7 +75,8 @@ class Layers:
         theirs.files.append(Path(source))
         theirs.add(values, source, folder, lines)
         theirs._force(forced)
-        ours, wording = basicsr.translate(theirs.values, theirs.place_of, self.processes)
+        launched = int(os.environ.get("WORLD_SIZE") or 0) if "RANK" in os.environ else self.processes
+        ours, wording = basicsr.translate(theirs.values, theirs.place_of, launched)
         self.add(ours, source)
         self.origins |= {key: theirs.place_of(its) for key, its in wording.sources.items() if key in self.origins}
         self.wording = wording

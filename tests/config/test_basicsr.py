@@ -183,7 +183,8 @@ def test_keys_without_effect_warn_unless_they_are_off(project, theirs):
 )
 def test_the_batch_counts_for_each_gpu(theirs, monkeypatch, caplog, num_gpu, present, launched, gpu_ids, batch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: present)
-    monkeypatch.setenv("WORLD_SIZE", str(launched))
+    for name, value in {"RANK": 0, "WORLD_SIZE": launched}.items() if launched else ():
+        monkeypatch.setenv(name, str(value))
     values = ours(theirs, {"num_gpu": num_gpu})
     assert (values["gpu_ids"], values["datasets"]["train"]["dataloader_batch_size"]) == (gpu_ids, batch)
     assert ("its batch is 4 and not 6" in caplog.text) == (num_gpu == 3)
