@@ -1,13 +1,18 @@
 """Option files in BasicSR's format, through the commands."""
 
+import copy
 import json
 import shutil
+from functools import reduce
+from pathlib import Path
 
 import pytest
 import torch
 
 import kairkit
+from kairkit.config.layers import Layers
 from kairkit.config.options import read_layers
+from kairkit.config.yaml_file import read_yaml
 from tests.support.basicsr import ADAM, ADVERSARY, GONE, PAIRS, TINY, draw_pairs, line_of, pack, write_options
 from tests.support.harness import assert_identical
 from tests.support.recipes import write_formula_vgg
@@ -146,6 +151,20 @@ def test_errors_of_forced_values_missing_keys_and_calls(project, theirs):
     project.train(opt=theirs({"train.total_iter": GONE, "name": GONE})).refused("2 faults", "total_iter: is required")
     with pytest.raises(kairkit.InputError, match=r"line \d+: datasets.train.gt_size"):
         kairkit.train(theirs({"datasets.train.gt_size": 15}))
+
+
+@pytest.mark.parametrize("value", [None, "", [[1]], {"a": 1}, True, -1.5])
+def test_any_key_may_hold_any_value_without_a_traceback(theirs, value):
+    values, lines = read_yaml(Path(theirs(REAL | {"train.perceptual_opt": PERCEPTUAL})))
+    refused = 0
+    for *above, key in lines:
+        changed = copy.deepcopy(values)
+        reduce(dict.get, above, changed)[key] = value
+        try:
+            Layers().add_translated(changed, "x.yml")
+        except kairkit.InputError as error:
+            refused += "x.yml" in str(error)
+    assert refused > 10
 
 
 def test_their_keys_are_refused_where_ours_belong(project, theirs):
