@@ -18,7 +18,12 @@ from tempfile import TemporaryFile
 from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[1]
-_MODULES = {"opencv-python-headless": "cv2", "pillow": "PIL", "charset-normalizer": "charset_normalizer"}
+_MODULES = {
+    "opencv-python-headless": "cv2",
+    "pillow": "PIL",
+    "charset-normalizer": "charset_normalizer",
+    "pyyaml": "yaml",
+}
 _OPTIONAL = {"spandrel": "SwinIR's baseline is skipped", "skimage": "the photos are synthetic"}
 
 

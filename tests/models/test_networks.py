@@ -28,7 +28,7 @@ VARIANTS = [
     ("swinir", {"upsampler": "pixelshuffle", "window_size": 3, "img_size": 6, "depths": [4, 1], "num_heads": [2, 2]}),
     ("swinir", {"upsampler": None, "scale": 1}),
 ]
-LOCAL = [(name, {}) for name in GENERATORS if name != "usrnet"] + VARIANTS
+LOCAL = [(name, {}) for name in GENERATORS if name not in ("usrnet", "RCAN")] + VARIANTS
 
 
 def registry_of(name):
@@ -121,7 +121,8 @@ def test_grid_is_the_smallest_shift_that_changes_nothing(name, changes):
             assert torch.allclose(shifted, expected, rtol=0, atol=1e-12) == (shift == limits.grid)
 
 
-def test_instance_norm_sees_the_whole_image():
+def test_instance_norm_and_channel_attention_see_the_whole_image():
+    assert tiny_network("RCAN").limits.reach is None
     assert tiny_network("dncnn", act_mode="IR").limits.reach is None
 
 

@@ -10,7 +10,8 @@ import pytest
 from tests.support.harness import PATIENCE, ROOT
 
 EXTRAS = (
-    "h5py hypothesis matplotlib onnx onnxruntime onnxscript selenium skimage spandrel tensorboard timm torchmetrics"
+    "h5py hypothesis lmdb matplotlib onnx onnxruntime onnxscript selenium skimage spandrel tensorboard timm "
+    "torchmetrics"
 )
 
 pytestmark = pytest.mark.skipif(not shutil.which("make"), reason="needs make")

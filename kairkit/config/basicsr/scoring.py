@@ -54,10 +54,9 @@ def _metrics(metrics: Section, kind: Kind, trains: bool) -> None:
             continue
         border = block.need("crop_border", NonNegativeInt, 0)
         better = block.get("better", Literal["higher", "lower"])
-        if trains and better and not borders:  # the first decides what is best
-            block.put("train.best_mode", "max" if better == "higher" else "min", "better")
-        if not borders:
+        if not borders:  # the first gives the usual border, and decides what is best
             block.put("test.border", border, "crop_border")
+            block.put("train.best_mode", {"higher": "max", "lower": "min"}.get(better) if trains else None, "better")
         if borders.setdefault(name, border) != border:
             block.fault("crop_border", f"{name} is already taken with a border of {borders[name]}. Keep one of them.")
     if borders:
