@@ -81,7 +81,6 @@ class DatasetBlindSR(RestorationDataset):
     def view_of(self, item: int) -> View:
         view = super().view_of(item)._replace(seed=item)
         if self.training and "face" in Path(self.paths_H[item]).stem:
-            return view._replace(
-                mode=random.choice([mode for mode in (0, 4) if mode in self.options.flip_modes])
-            )  # faces stay upright
+            upright = [mode for mode in (0, 4) if mode in self.options.flip_modes]
+            return view._replace(mode=random.choice(upright))
         return view

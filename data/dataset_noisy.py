@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from pydantic import PositiveInt
 
-from kairkit.media.patches import pad_to
+from kairkit.media.patches import View, pad_to
 
 from .dataset_base import Sample, Size
 from .dataset_l import DatasetL, LOptions
@@ -43,5 +43,5 @@ class DatasetNoisy(DatasetL):
     def make_sample(self, item: int, images: list[np.ndarray]) -> Sample:
         if not self.training:
             return super().make_sample(item, images)
-        view, side = self.options.draw_view(), self.options.H_size
+        view, side = View.draw(self.options.flip_modes), self.options.H_size
         return {"L": view.tensor(view.cut(pad_to(images[0], side), side)), "L_path": str(self.paths_L[item])}

@@ -114,7 +114,7 @@ class RestorationDataset(FileDataset):
         return self.patch_size if self.training else 0
 
     def view_of(self, item: int) -> View:
-        return self.options.draw_view() if self.training else WHOLE
+        return View.draw(self.options.flip_modes) if self.training else WHOLE
 
     @property
     def n_items(self) -> int:

@@ -79,9 +79,7 @@ def common_size(
 
     With `trim`, H may be larger by any amount that does not make another whole scale.
     """
-    covers = all(high >= low * scale for high, low in zip(size_H, size_L))
-    is_trimmed = trim and covers and not _agree(size_H, size_L, round(size_H[0] / size_L[0]))
-    if not (is_trimmed or _agree(size_H, size_L, scale)):
+    if not (_agree(size_H, size_L, scale) or (trim and _only_larger(size_H, size_L, scale))):
         raise InputError(
             f"{path_H} is {size_H[1]}x{size_H[0]} and its input {path_L} is {size_L[1]}x{size_L[0]}, "
             f"which does not fit scale {scale}. {_diagnose(size_H, size_L)}"
@@ -96,6 +94,11 @@ def _agree(size_H: tuple[int, int], size_L: tuple[int, int], scale: int) -> bool
         return (cut_to_12 or rounded) and (round(high / low) == scale or abs(high - low * scale) < scale)
 
     return all(map(side_agrees, size_H, size_L))
+
+
+def _only_larger(size_H: tuple[int, int], size_L: tuple[int, int], scale: int) -> bool:
+    covers = all(high >= low * scale for high, low in zip(size_H, size_L))
+    return covers and not _agree(size_H, size_L, round(size_H[0] / size_L[0]))
 
 
 def _diagnose(size_H: tuple[int, int], size_L: tuple[int, int]) -> str:

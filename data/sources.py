@@ -2,7 +2,6 @@
 
 import logging
 import os
-import random
 from collections.abc import Sequence
 
 from kairkit.config.schema import Options
@@ -10,7 +9,6 @@ from kairkit.core.errors import InputError, some
 from kairkit.media.listing import READ_SUFFIXES, list_images
 from kairkit.media.lists import Entry, read_list
 from kairkit.media.lmdb import stored_in
-from kairkit.media.patches import View
 
 from .dataset_base import FileOptions, Roots
 from .pairing import PairBy, list_pairs, side_of
@@ -38,9 +36,6 @@ class FlipOptions(Options):
     @property
     def flip_modes(self) -> Sequence[int]:
         return MODES[(True, True) if self.use_hflip is None else (self.use_hflip, self.use_rot)]
-
-    def draw_view(self) -> View:
-        return View(random.random(), random.random(), random.choice(self.flip_modes))
 
 
 def list_singles(roots: Roots, options: SourceOptions, side: int = 0) -> list[str]:

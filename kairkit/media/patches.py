@@ -1,6 +1,7 @@
 """Cutting patches from decoded images. Images are h x w x C arrays; tensors are C x h x w."""
 
 import random
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -35,8 +36,8 @@ class View(NamedTuple):
     """For a test sample whose degradation is random."""
 
     @classmethod
-    def draw(cls) -> "View":
-        return cls(random.random(), random.random(), random.randrange(8))
+    def draw(cls, modes: Sequence[int] = range(8)) -> "View":
+        return cls(random.random(), random.random(), random.choice(modes))
 
     def window(self, image: np.ndarray, side: int, scale: int = 1) -> Window:
         """The part to use, in the pixels of `image` reduced by `scale`, where a patch measures `side`."""

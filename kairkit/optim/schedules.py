@@ -174,9 +174,6 @@ class Schedule:
     def _since_warmup(self, tick: int) -> int:
         return max(tick - self._delay - (0 if self._by_epoch and not self._delay else 1), 0)
 
-    def _cosine_between(self, peak: float, share: float) -> float:
-        return self.options.eta_min + (peak - self.options.eta_min) * (1 + math.cos(math.pi * share)) / 2
-
     def _constant(self, peak: float, tick: int) -> float:
         return peak
 
@@ -191,14 +188,14 @@ class Schedule:
         position, length = float(tick - self._delay), (self.options.periods or 1) * self._ticks_per_unit
         while self.options.restart_weights > 1 and position >= length:
             position, length = position - length, length * self.options.restart_weights
-        return self._cosine_between(peak, position % length / length)
+        return _cosine_between(peak, self.options.eta_min, position % length / length)
 
     def _steps(self, peak: float, tick: int) -> float:
         length = (self.options.step_size or 1) * self._ticks_per_unit
         return peak * self.options.gamma ** (self._since_warmup(tick) // length)
 
     def _cosine(self, peak: float, tick: int) -> float:
-        return self._cosine_between(peak, min(self._since_warmup(tick) / self._t_max, 1))
+        return _cosine_between(peak, self.options.eta_min, min(self._since_warmup(tick) / self._t_max, 1))
 
     def _cycles(self, peak: float, tick: int) -> float:
         """A cycle's end belongs to it, and the last one's rate stays."""
@@ -206,7 +203,7 @@ class Schedule:
         floors = options.eta_mins or repeat(options.eta_min)
         for length, factor, floor in zip(options.cycles or (), options.restart_factors or repeat(1), floors):
             if position <= length:
-                return floor + factor * (peak - floor) * (1 + math.cos(math.pi * position / length)) / 2
+                return _cosine_between(floor + factor * (peak - floor), floor, position / length)
             position -= length
         return floor
 
@@ -220,3 +217,7 @@ class Schedule:
             if stale > self.options.patience:
                 falls, stale = falls + 1, 0
         return max(peak * self.options.gamma**falls, self.options.eta_min)
+
+
+def _cosine_between(peak: float, floor: float, share: float) -> float:
+    return floor + (peak - floor) * (1 + math.cos(math.pi * share)) / 2

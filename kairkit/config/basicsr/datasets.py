@@ -65,15 +65,14 @@ def _files(block: Section, ours: KeyPath, name: str, scale: int) -> None:
                 block.fault(key, "should end in .lmdb, as io_backend.type is lmdb.")
     block.without_effect(f"with {name}", "dataroot_gt", "dataroot_lq")
 
-    listing, other = ("meta_info", "meta_info_file")[:: 1 if name.startswith("RealESRGAN") else -1]
+    listing = "meta_info" if name.startswith("RealESRGAN") else "meta_info_file"
     if is_lmdb:
-        block.ignore("filename_tmpl")
         block.without_effect("with a database", listing)
     elif path := block.copy(listing, (*ours, "meta_info"), str):
         block.out.wording.files[path] = (*ours, "meta_info")
     elif name != "RealESRGANDataset":
         block.put((*ours, "subfolders"), False, "type")
-    block.without_effect(f"with {name}, which reads {listing}", other)
+    block.without_effect(f"with {name}, which reads {listing}", "meta_info", "meta_info_file")
     if name in _PAIRED and not is_lmdb and (template := block.get("filename_tmpl", str, "{}")) != "{}":
         block.put((*ours, "filename_tmpl"), template, "filename_tmpl")
     if name == "PairedImageDataset" and ours[-1] != "train":

@@ -66,11 +66,11 @@ def translate(top: Section, kind: Kind, trains: bool) -> None:
 
 def _scale(top: Section, block: Section, name: str) -> None:
     key, default = _ENLARGEMENT.get(name, (None, None))
-    own = key and block.values.get(key) is not None
     enlargement = key and block.get(key, PositiveInt, default)
     scale = top.copy("scale", "scale", PositiveInt, enlargement or 1)
     if enlargement and enlargement != scale:
-        block.fault(key, f"is {enlargement}{'' if own else ' by default'}, but the top-level scale is {scale}.")
+        given = "" if key and key in block else " by default"
+        block.fault(key, f"is {enlargement}{given}, but the top-level scale is {scale}.")
 
 
 def _as_ours(block: Section, section: str, name: str, known: dict[str, tuple[str, str]]) -> None:
