@@ -59,14 +59,20 @@ class _Scale:
         return map_tensors(output, lambda x: self.standardized(x / self.white, undo=True) if x.ndim >= 4 else x)
 
 
-def take_input_scale(network: nn.Module, spec: Mapping[str, Any]) -> None:
-    """From now on it scales its first input by the `SCALE_OPTIONS` in `spec`, and its images back. Its keys stay."""
-    if (scale := _Scale.of(spec)) != _Scale.of({}):
+def take_input_scale(network: nn.Module, options: Mapping[str, Any]) -> None:
+    """From now on it scales its first input by these `SCALE_OPTIONS`, and its images back. Its keys stay."""
+    if options:
+        scale = _Scale.of(options)
         network.register_forward_pre_hook(scale.up, with_kwargs=True)
         network.register_forward_hook(scale.down)
-        vars(network)["standardized"] = scale.standardized
+        vars(network)["_input_scale"] = options
+
+
+def input_scale_of(network: nn.Module) -> Mapping[str, Any]:
+    """What it was given by `take_input_scale`. Its `spec` may have arguments of its own under the same names."""
+    return vars(network).get("_input_scale", {})
 
 
 def standardized_for(network: nn.Module, images: Tensor) -> Tensor:
     """N x C x h x w, as that network's losses are to see them."""
-    return vars(network)["standardized"](images) if "standardized" in vars(network) else images
+    return _Scale.of(options).standardized(images) if (options := input_scale_of(network)) else images

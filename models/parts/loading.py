@@ -19,7 +19,7 @@ from kairkit.engine.trained_state import take_up
 from kairkit.engine.wrapper import bare
 from kairkit.inference.agreement import HOOK
 from kairkit.nn.onnx import OnnxNetwork, WholeGraph
-from kairkit.nn.scaling import take_input_scale
+from kairkit.nn.scaling import input_scale_of, take_input_scale
 from kairkit.weights.description import require_same_network
 from kairkit.weights.files import load_backbone, read_description
 from kairkit.weights.layouts import ORIGIN
@@ -118,10 +118,10 @@ def load_trained(task: LoadedTask) -> None:
     require_same_network(bare(task.netG), path, testing=True)
     _compare_tasks(task, path)
     if is_onnx(path):
-        spec = getattr(bare(task.netG), "spec", {})
+        scale = input_scale_of(bare(task.netG))
         task.netG = graph = OnnxNetwork(path, like=bare(task.netG))
         if not graph.interface:  # ours have the factor built in
-            take_input_scale(graph, spec)
+            take_input_scale(graph, scale)
         if graph.interface.get("whole"):
             task.netG, vars(task)[HOOK] = WholeGraph(graph), graph.forward
         task.state.note_file(task.netG, path)

@@ -184,6 +184,10 @@ class TestInputRange:
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
         save_model(model, project.folder / "w.onnx")
         assert self.level(project, "--opt", "opt.json", "--model_path", "w.onnx", "--set", "netG.input_range=255") == 90
+        # An argument of the user's own class is inside the graph already.
+        project.write("net.py", "from torch import nn\ndef Net(input_mean, input_std): return nn.Conv2d(1, 1, 1)")
+        project.replace(netG={"net_type": "net.py:Net", "input_mean": [0.5], "input_std": [2], "input_range": 255})
+        assert self.level(project, "--opt", "opt.json", "--model_path", "w.onnx") == 90
 
 
 def test_a_run_of_format_1_keeps_its_files_pages_and_scores(tmp_path):
