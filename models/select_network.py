@@ -24,6 +24,7 @@ __all__ = [
     "CLASSIFIERS",
     "DISCRIMINATORS",
     "NETWORKS",
+    "VIDEO_NETWORKS",
     "build_network",
     "define_D",
     "define_F",
@@ -116,6 +117,16 @@ NETWORKS = Registry(
 CLASSIFIERS = Registry(
     "classifier", {"classifier": "kairkit.models.network_classifier:Classifier"}, network_declarations
 )
+VIDEO_NETWORKS = Registry(
+    "video network",
+    {
+        "vrt": "kairkit.models.network_vrt:VRT",
+        "rvrt": "kairkit.models.network_rvrt:RVRT",
+        "basicvsr": "kairkit.models.network_basicvsr:BasicVSR",
+        "align_merge": "kairkit.models.network_align_merge:AlignMerge",
+    },
+    network_declarations,
+)
 DISCRIMINATORS = Registry(
     "discriminator",
     {
@@ -141,7 +152,8 @@ def define_G(opt: Mapping[str, Any], registry: Registry | None = None, **derived
     given = _given(opt.get("netG")) | _given({"scale": opt.get("scale")})
     if classes := (opt.get("meta") or {}).get("classes"):
         derived.setdefault("num_classes", len(classes))
-    registry = registry or (CLASSIFIERS if str(given.get("net_type")).lower() in CLASSIFIERS.entries else NETWORKS)
+    name = str(given.get("net_type")).lower()
+    registry = registry or next((known for known in (CLASSIFIERS, VIDEO_NETWORKS) if name in known.entries), NETWORKS)
     block = derived | given
     paths = opt.get("path") or {}
     if (path := paths.get("pretrained_netG")) and (not opt.get("is_train") or _is_checkpoint(path, paths)):

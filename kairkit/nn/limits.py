@@ -1,4 +1,4 @@
-"""What an image-to-image network accepts and returns, stated as data in its `limits` attribute."""
+"""What a restoring network accepts and returns, stated as data in its `limits` attribute."""
 
 from dataclasses import dataclass
 
@@ -18,6 +18,18 @@ class Limits:
     """The network strides or cuts windows with this period, so tiles must start on multiples of it."""
     reach: int | None = None
     """Radius of the receptive field in input pixels. None if it is unbounded or not known."""
+
+
+@dataclass(frozen=True)
+class ClipLimits(Limits):
+    """Of a network that takes clips, N x T x C x h x w."""
+
+    frames: Limits = Limits()
+    """`multiple`, `minimum`, `grid` and `reach` along time."""
+    window: tuple[int, int, int] = (1, 1, 1)
+    """Frames, rows and columns. The papers' protocol mirrors what it runs whole to multiples of these."""
+    interpolates_from: int | None = None
+    """The network takes exactly so many frames, and gives only the one that lies midway between them."""
 
 
 def limits_of(network: object) -> Limits:
