@@ -27,7 +27,7 @@ logger = logging.getLogger("train")
 def read_frames(clip: str, step: int = 1) -> Generator[np.ndarray, None, None]:
     """Every `step`th frame from the first, upright, until the frames end: a header's count is not trusted."""
     if os.path.isdir(clip):
-        yield from map(imread_uint, _frame_files(clip)[::step])
+        yield from map(imread_uint, frame_files(clip)[::step])
         return
     with _open(clip) as video:
         count, latest, longest_gap = 0, 0.0, 0.0
@@ -63,7 +63,7 @@ def frame_size(clip: str) -> tuple[int, int]:
 def clip_key(clip: str, step: int) -> str:
     """A key for the cache that changes whenever `read_frames` would give other frames."""
     try:
-        return "|".join([_DECODER, str(step), *map(file_key, _frame_files(clip) if os.path.isdir(clip) else [clip])])
+        return "|".join([_DECODER, str(step), *map(file_key, frame_files(clip) if os.path.isdir(clip) else [clip])])
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
@@ -75,7 +75,7 @@ def choose_frames(count: int, segments: int, *, at_random: bool = False) -> list
     return [random.choice(span) if at_random else span[len(span) // 2] for span in spans]
 
 
-def _frame_files(folder: str) -> list[str]:
+def frame_files(folder: str) -> list[str]:
     """Numbers count by their value, so that 2.jpg comes before 10.jpg."""
     paths = list_files(folder, IMAGE_SUFFIXES)
     return sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path))
