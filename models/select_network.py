@@ -19,6 +19,7 @@ from kairkit.nn.scaling import SCALE_OPTIONS, take_input_scale
 
 from .backbones import names_backbone, without_download
 from .loss_perceptual import VGGFeatureExtractor
+from .parts.starting_weights import if_at_hand, names_starting_weights
 
 __all__ = [
     "CLASSIFIERS",
@@ -31,6 +32,7 @@ __all__ = [
     "define_G",
     "init_weights",
     "network_declarations",
+    "registry_of",
 ]
 
 _SCALE_ARGUMENTS = ("upscale", "sf")
@@ -143,17 +145,22 @@ DISCRIMINATORS = Registry(
 )
 
 
+def registry_of(net_type: object) -> Registry:
+    """The one that has this generator built in, or else that of the image networks."""
+    return next((known for known in (CLASSIFIERS, VIDEO_NETWORKS) if str(net_type).lower() in known.entries), NETWORKS)
+
+
 def define_G(opt: Mapping[str, Any], registry: Registry | None = None, **derived: Any) -> nn.Module:
     """The bare network of `opt["netG"]`, initialised if the options are for training.
 
     `derived` are options that the task works out, for the network to take unless the file gives them; `num_classes`
-    is always one. A pretrained backbone is not downloaded if `path` names weights, as in a test or a resume.
+    is always one. If `path` names weights, as in a test or a resume, no part of the network needs first weights of its
+    own: a pretrained backbone is not downloaded, and a missing `spynet_path` is passed over.
     """
     given = _given(opt.get("netG")) | _given({"scale": opt.get("scale")})
     if classes := (opt.get("meta") or {}).get("classes"):
         derived.setdefault("num_classes", len(classes))
-    name = str(given.get("net_type")).lower()
-    registry = registry or next((known for known in (CLASSIFIERS, VIDEO_NETWORKS) if name in known.entries), NETWORKS)
+    registry = registry or registry_of(given.get("net_type"))
     block = derived | given
     paths = opt.get("path") or {}
     if (path := paths.get("pretrained_netG")) and (not opt.get("is_train") or _is_checkpoint(path, paths)):
@@ -181,8 +188,8 @@ def define_F(opt: Mapping[str, Any], use_bn: bool = False) -> nn.Module:
 def build_network(block: Mapping[str, Any], registry: Registry = NETWORKS, *, download: bool = True) -> nn.Module:
     """The network that `block` names, as its constructor leaves it.
 
-    Its `spec` is a block of plain JSON that builds the same architecture again, without downloading. A network that
-    learns its architecture from a file gives the options for that in `resolved_options`.
+    Its `spec` is a block of plain JSON that builds the same architecture again, without any other file. A network
+    that learns its architecture from a file gives the options for that in `resolved_options`.
     """
     section = "netD" if registry is DISCRIMINATORS else "netG"
     block = _given(block)
@@ -196,7 +203,9 @@ def build_network(block: Mapping[str, Any], registry: Registry = NETWORKS, *, do
 
     values = _option_values(factory, block, section)
     offline = _offline_backbones(factory, values)
-    values = values if download else values | offline
+    files = [key for key, field in _network_options(factory).model_fields.items() if names_starting_weights(field)]
+    if not download:
+        values |= offline | {key: if_at_hand(values[key]) for key in files}
     argument_of = {key: argument for argument, key in getattr(factory, "option_names", {}).items()}
     try:
         network = factory(**{argument_of.get(key, key): value for key, value in values.items()})
@@ -212,6 +221,7 @@ def build_network(block: Mapping[str, Any], registry: Registry = NETWORKS, *, do
 
     spec = {"net_type": _portable_name(name, registry), **getattr(network, "resolved_options", values)}
     spec |= {key: backbone | {"name": _without_folder(backbone["name"])} for key, backbone in offline.items()}
+    spec |= dict.fromkeys(files)
     scale: dict[str, Any] = {}
     for options in _scale_options(factory) if registry is NETWORKS else ():
         if not any(hasattr(network, key) for key in options.model_fields):

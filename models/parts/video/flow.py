@@ -18,3 +18,10 @@ def warp(x: Tensor, flow: Tensor, mode: str = "bilinear", padding: str = "zeros"
 def followed_by(first: Tensor, second: Tensor, padding: str = "zeros") -> Tensor:
     """The flow from frame a to c, given that from a to b and that from b to c."""
     return first + warp(second, first, padding=padding)
+
+
+def warp_corners(x: Tensor, flow: Tensor) -> Tensor:
+    """The four pixels around p + flow(p), unmixed: N x 4C x h x w. The left two come first, the upper one of each."""
+    bounds = flow.detach().floor(), flow.detach().ceil()
+    corners = (torch.stack([across[:, 0], down[:, 1]], dim=1) for across in bounds for down in bounds)
+    return torch.cat([warp(x, corner, "nearest") for corner in corners], dim=1)
