@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 import PIL
@@ -28,7 +28,8 @@ Sample = dict[str, Any]
 Size = tuple[int, int]
 """Height and width."""
 
-_SURVEYED_ITEMS = 1000
+_T = TypeVar("_T")
+
 _NOTICES = 10
 _DIM = 2**14
 _WORTH_CACHING_BYTES = 16_384  # a smaller image is decoded about as fast as its entry is mapped
@@ -108,6 +109,8 @@ class FileDataset(Dataset[Sample], ABC):
     """Whether a training sample is a random part of its item, so that `dataloader_reuse` may take many."""
     indices_per_image = 1
     """So many indices in a row are cut from the same item."""
+    n_surveyed = 1000
+    """The items whose headers are read at the start."""
     _depth_is_unseen = True
     _kept: Mapping[int, list[np.ndarray] | None] = {}
 
@@ -132,6 +135,10 @@ class FileDataset(Dataset[Sample], ABC):
     def make_sample(self, item: int, images: list[np.ndarray]) -> Sample:
         """A sample from the item's decoded files, which are read-only."""
 
+    def files_to_decode(self, item: int) -> Sequence[str]:
+        """Those that `make_sample` gets, if a sample also takes files of other items."""
+        return self.files(item)
+
     def inspect(self, item: int, sizes: list[Size]) -> str | None:
         """Raise InputError if an item of these sizes cannot be used. Return a notice if it needs one."""
         return None
@@ -144,6 +151,9 @@ class FileDataset(Dataset[Sample], ABC):
         """A file's contents, height and width first. Raises UnreadableFile."""
         luma = isinstance(self.options, LumaOptions) and self.options.luma
         return decode_image(path, self.read_channels, self._data_range, luma)
+
+    def decode_all(self, paths: Sequence[str]) -> list[np.ndarray]:
+        return [self.decode(path) for path in paths]
 
     def measure(self, path: str) -> Size:
         """A file's size, from its header."""
@@ -215,10 +225,12 @@ class FileDataset(Dataset[Sample], ABC):
             raise self._nothing_readable()
         return usable
 
+    def surveyed_items(self) -> Iterable[int]:
+        return even_spread(range(self.n_items), self.n_surveyed)
+
     def survey(self) -> None:
         """Stop at the faults that headers show. Of a large set only an even spread is read, to start quickly."""
-        stride = -(-self.n_items // _SURVEYED_ITEMS) or 1
-        faults = self._faults(range(0, self.n_items, stride), self.measure, self._notice)
+        faults = self._faults(self.surveyed_items(), self.measure, self._notice)
         if len(faults) > _NOTICES:
             faults[_NOTICES:] = [f"And {len(faults) - _NOTICES:,} more. --check lists them all."]
         if faults:
@@ -247,19 +259,22 @@ class FileDataset(Dataset[Sample], ABC):
                     notify(notice)
             except InputError as error:
                 faults.append(str(error))
-        return faults
+        return list(dict.fromkeys(faults))
 
     def _decode_files(self, item: int) -> list[np.ndarray]:
         if item not in self._kept:
-            return [self.decode(path) for path in self.files(item)]
+            return self.decode_all(self.files_to_decode(item))
         if (images := self._kept[item]) is None:
-            images = [_read_only(self.decode(path)) for path in self.files(item)]
+            images = [_read_only(image) for image in self.decode_all(self.files_to_decode(item))]
             self._kept = {**self._kept, item: images}
         return list(images)
 
     def _decode_item(self, item: int, skip: bool) -> list[np.ndarray] | None:
+        return self._unless_unreadable(lambda: self._decode_files(item), skip)
+
+    def _unless_unreadable(self, read: Callable[[], _T], skip: bool = True) -> _T | None:
         try:
-            return self._decode_files(item)
+            return read()
         except UnreadableFile as error:
             if not self.options.skip_unreadable:
                 raise InputError(_stopping(error)) from None
@@ -287,6 +302,10 @@ class FileDataset(Dataset[Sample], ABC):
             logger.warning(text)
             if len(self._noticed) == _NOTICES:
                 logger.warning("More files may need such a notice. --check lists them all.")
+
+
+def even_spread(values: Sequence[_T], most: int) -> Sequence[_T]:
+    return values[:: -(-len(values) // most) or 1]
 
 
 def reading(read: Callable[..., Any], *arguments: Any) -> Any:

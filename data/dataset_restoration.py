@@ -69,11 +69,11 @@ class PairedOptions(RestorationOptions, LumaOptions):
         return template
 
 
-def require_multiple(H_size: int, multiple: int, of_what: str) -> None:
+def require_multiple(H_size: int, multiple: int, of_what: str, key: str = "H_size") -> None:
     """For a validator: refuse a patch size that would not reduce to whole pixels."""
     if remainder := H_size % multiple:
         nearest = " or ".join(str(size) for size in (H_size - remainder, H_size - remainder + multiple) if size)
-        raise ValueError(f"H_size: {H_size} is not a multiple of {of_what}. Use {nearest}")
+        raise ValueError(f"{key}: {H_size} is not a multiple of {of_what}. Use {nearest}")
 
 
 class RestorationDataset(FileDataset):

@@ -13,6 +13,7 @@ from kairkit.stream.loaders import Batch, LoaderOptions, TestLoader, TrainLoader
 
 from .project_dataset import ProjectDataset
 from .select_dataset import DATASETS, define_Dataset
+from .video_overlap import warn_of_shared_clips
 
 __all__ = [
     "Batch",
@@ -58,7 +59,10 @@ def _advice_on_roots(name: str, block: Mapping[str, Any]) -> str:
 def testing_sets(opt: Mapping[str, Any]) -> dict[str, TestLoader]:
     """A loader for every dataset that is not for training."""
     blocks = {name: block for name, block in opt["datasets"].items() if block["phase"] != "train"}
-    return {name: TestLoader(build_dataset(opt, name), block) for name, block in blocks.items()}
+    loaders = {name: TestLoader(build_dataset(opt, name), block) for name, block in blocks.items()}
+    if opt.get("is_train"):
+        warn_of_shared_clips(opt["datasets"], {name: loader.dataset for name, loader in loaders.items()})
+    return loaders
 
 
 def check_datasets(opt: Mapping[str, Any]) -> None:

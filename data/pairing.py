@@ -59,6 +59,18 @@ def list_pairs(
     return [file.path for file in targets], [file.path for file in inputs]
 
 
+def pair_names(targets: Sequence[str], inputs: Sequence[str]) -> list[str] | None:
+    """For names without endings, such as `day/city`: the inputs in the targets' order, if each has one partner."""
+    sides = (
+        [_File(name, 0, tuple(name.split("/")[:-1]), name.split("/")[-1]) for name in names]
+        for names in (targets, inputs)
+    )
+    try:
+        return [file.path for file in _match_names(*sides)]
+    except InputError:
+        return None
+
+
 def pair_pages(targets: Sequence[Sequence[str]], inputs: Sequence[Sequence[str]]) -> tuple[list[str], list[str]]:
     """From the pages of each pair of files, the pairs of pages."""
     for target, source in zip(targets, inputs):

@@ -7,6 +7,22 @@ from kairkit.config.registry import Registry
 from kairkit.config.schema import Block
 from kairkit.core.errors import InputError, raised_by
 
+_VIDEO_TYPES = {
+    "train": (
+        "VideoRecurrentTrainDataset",
+        "VideoRecurrentTrainNonblindDenoisingDataset",
+        "VideoRecurrentTrainVimeoDataset",
+        "VideoRecurrentTrainVimeoVFIDataset",
+    ),
+    "test": (
+        "VideoRecurrentTestDataset",
+        "SingleVideoRecurrentTestDataset",
+        "VideoTestVimeo90KDataset",
+        "VFI_DAVIS",
+        "VFI_Vid4",
+        "VFI_UCF101",
+    ),
+}
 _NAMES = {
     "kairkit.data.dataset_l:DatasetL": ("l", "low-quality", "input-only"),
     "kairkit.data.dataset_noisy:DatasetNoisy": ("noisy",),
@@ -28,6 +44,9 @@ _NAMES = {
     "kairkit.data.dataset_burst:DatasetBurst": ("burst",),
     "kairkit.data.dataset_clips:DatasetClips": ("clips",),
     "kairkit.data.dataset_grounding:DatasetGrounding": ("grounding",),
+    **{
+        f"kairkit.data.dataset_video_{phase}:{name}": (name,) for phase, names in _VIDEO_TYPES.items() for name in names
+    },
 }
 
 DATASETS = Registry(

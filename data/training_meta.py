@@ -13,8 +13,8 @@ from .select_dataset import DATASETS
 def training_meta(opt: Mapping[str, Any]) -> dict[str, Any]:
     """Empty unless it is a built-in dataset with `meta_of(block)`, which must work without the training files."""
     block = opt["datasets"].get("train") or {}
-    name = str(block.get("dataset_type")).lower()
-    if name not in DATASETS.entries or project_of(opt):  # a user's training code need not be at hand in a test
+    name = DATASETS.built_in(block.get("dataset_type"))
+    if not name or project_of(opt):  # a user's training code need not be at hand in a test
         return {}
     meta_of = getattr(DATASETS.resolve(name), "meta_of", None)
     try:

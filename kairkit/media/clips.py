@@ -3,7 +3,8 @@
 import os
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,12 @@ from typing import Any
 from pydantic import PositiveInt
 
 from kairkit.config.schema import Options
-from kairkit.core.errors import some
+from kairkit.core.errors import InputError, some
 from kairkit.core.folders import IMAGE_SUFFIXES, list_files, suffix_of
 from kairkit.media.csv_files import Row
-from kairkit.media.video import VIDEO_SUFFIXES
+from kairkit.media.lmdb import is_lmdb, names_in
+from kairkit.media.seeking import Video
+from kairkit.media.video import VIDEO_SUFFIXES, frame_files, in_natural_order
 
 NAME, FOLDER, LABEL = "Video_name", "Video_category", "Action_labels"
 
@@ -40,6 +43,44 @@ def list_clips(root: str) -> list[str]:
     # Pictures that lie beside clips are covers and the like.
     holders = {parent for clip in clips for parent in Path(clip).parents}
     return sorted(clip for clip in clips if Path(clip) not in holders)
+
+
+def named_clips(roots: Sequence[str]) -> dict[str, Sequence[str]]:
+    """The frames of each clip. Its name is its path under the root, without a video's ending unless that is needed.
+
+    Where several roots have the same name, it begins with the root's number, from 1.
+    """
+    by_root = [_clips_under(root) for root in roots]
+    uses = Counter(name for clips in by_root for name in clips)
+    return {
+        f"{number}/{name}" if uses[name] > 1 else name: frames
+        for number, clips in enumerate(by_root, 1)
+        for name, frames in clips.items()
+    }
+
+
+def _clips_under(root: str) -> dict[str, Sequence[str]]:
+    found: Mapping[str, Sequence[str]]
+    if is_lmdb(root):
+        folders = defaultdict(list)
+        for path in in_natural_order(os.path.join(root, os.path.normpath(name)) for name in names_in(root)):
+            folders[os.path.dirname(path)].append(path)
+        if not (found := folders):
+            raise InputError(f"The database {root} is empty.")
+    else:
+        found = {clip: frame_files(clip) if os.path.isdir(clip) else Video(clip) for clip in list_clips(root)}
+    names, stems = {}, {}
+    for clip, frames in found.items():
+        relative = os.path.relpath(clip, root)
+        names[clip] = clip_name(os.path.basename(os.path.abspath(root)) if relative == os.curdir else relative)
+        stems[clip] = os.path.splitext(names[clip])[0] if isinstance(frames, Video) else names[clip]
+    uses = Counter(stems.values())
+    return {stems[clip] if uses[stems[clip]] == 1 else names[clip]: frames for clip, frames in found.items()}
+
+
+def clip_name(path: str) -> str:
+    """The same on every system."""
+    return _spelling(path.replace("\\", "/")).as_posix()
 
 
 class ClipFinder:

@@ -4,7 +4,7 @@ import logging
 import os
 import random
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 
 import cv2
@@ -29,7 +29,13 @@ def read_frames(clip: str, step: int = 1) -> Generator[np.ndarray, None, None]:
     if os.path.isdir(clip):
         yield from map(imread_uint, frame_files(clip)[::step])
         return
-    with _open(clip) as video:
+    with closing(timed_frames(clip, step)) as frames:
+        yield from (frame for _, frame in frames)
+
+
+def timed_frames(clip: str, step: int = 1) -> Generator[tuple[float, np.ndarray], None, None]:
+    """`read_frames` of a video file, each with its time in seconds."""
+    with open_video(clip) as video:
         count, latest, longest_gap = 0, 0.0, 0.0
         while video.grab():
             seconds = video.get(cv2.CAP_PROP_POS_MSEC) / 1000
@@ -38,7 +44,7 @@ def read_frames(clip: str, step: int = 1) -> Generator[np.ndarray, None, None]:
                 decoded, frame = video.retrieve()
                 if not decoded:
                     raise InputError(f"Cannot read {clip}: its frame {count} is damaged. Replace or remove it.")
-                yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+                yield seconds, cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
             count += 1
         stated, rate = video.get(cv2.CAP_PROP_FRAME_COUNT), video.get(cv2.CAP_PROP_FPS)
     if not count:
@@ -76,13 +82,16 @@ def choose_frames(count: int, segments: int, *, at_random: bool = False) -> list
 
 
 def frame_files(folder: str) -> list[str]:
+    return in_natural_order(list_files(folder, IMAGE_SUFFIXES))
+
+
+def in_natural_order(paths: Iterable[str]) -> list[str]:
     """Numbers count by their value, so that 2.jpg comes before 10.jpg."""
-    paths = list_files(folder, IMAGE_SUFFIXES)
     return sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path))
 
 
 @contextmanager
-def _open(path: str) -> Iterator[cv2.VideoCapture]:
+def open_video(path: str) -> Iterator[cv2.VideoCapture]:
     try:
         video = patiently(_capture, path)
     except OSError as error:
