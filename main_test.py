@@ -2,6 +2,7 @@
 
 python main_test.py --opt options/denoising/dncnn.json
 python main_test.py --model_path 5000_G.pth --input photos --output restored
+python main_test.py --model_path 5000_G.pth --input clip.mp4 --output restored
 """
 
 # torch takes seconds to import, so it waits until the flags and the option file are known to be sound.
@@ -49,13 +50,17 @@ def score_sets(opt: dict[str, Any], output: str | None) -> Iterator[tuple[str, R
         if folder:
             write_bands(folder / file_name(Path(sample).stem, f"_E{suffix_for(pixels.dtype, pixels.shape[2])}"), pixels)
 
+    def save_frame(folder: Path | None, clip: str, frame: str, pixels: Any) -> None:
+        if folder:
+            ending = suffix_for(pixels.dtype, pixels.shape[2])
+            write_bands(folder / file_name(Path(clip).stem) / file_name(frame, ending), pixels)
+
     for name, loader in loaders.items():
         own = loader.options.results_dir
         folder = Path(output, name) if output else user_path(own) if own else None
         rounds, pictures = loader.rounds(model.test_batch_size), None if folder else 0
-        results = evaluate(
-            model, rounds, pictures=pictures, save=partial(save, folder), finite_only=True, with_average=False
-        )
+        savers: dict[str, Any] = {"save": partial(save, folder), "save_frame": partial(save_frame, folder)}
+        results = evaluate(model, rounds, pictures=pictures, finite_only=True, with_average=False, **savers)
         result = results["G"]
         for notice in result.notices(opt):
             logger.warning(f"datasets.{name}: {notice}")

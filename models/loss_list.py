@@ -45,6 +45,17 @@ def terms_of(loss: Any, weight: float) -> list[Term]:
     return [Term("G_loss", loss, weight)]
 
 
+def take_frames_as_images(loss: Any) -> None:
+    """Let the built-in losses, which are for images, take clips. One of the user's gets them whole."""
+    for term in terms_of(loss, 1):
+        if type(term.loss).__module__.startswith(f"{__package__}.loss"):
+            term.loss.register_forward_pre_hook(_frames_as_images)
+
+
+def _frames_as_images(_loss: nn.Module, clips: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(clip.flatten(0, -4) for clip in clips)
+
+
 def weighted_values(
     terms: Sequence[Term], output: Tensor, target: Tensor, average: Tensor | None = None, micro_batches: int = 1
 ) -> dict[str, Tensor]:

@@ -145,27 +145,26 @@ class ModelPlain(ModelBase):
 
     def restore(self, x8: bool) -> None:
         """`netG_forward` for an `L` of any size: padded, and in tiles if need be."""
-        whole, limits = self.L, limits_of(self.get_bare_model(self.netG))
-        options = self.test_options
+        limits, options = limits_of(self.get_bare_model(self.netG)), self.test_options
+        with self.evaluating():
+            self.E = run_network(
+                self.result_for,
+                self.L,
+                limits,
+                tile=options.tile,
+                overlap=options.tile_overlap,
+                x8=x8,
+                mirror_to=options.pad_to,
+            )
 
-        def forward(part: Tensor) -> Tensor:
-            self.L = part
-            self.netG_forward()
-            return self.E
-
+    def result_for(self, part: Tensor) -> Tensor:
+        """`netG_forward` with a padded `L`, or a tile of it, in its place."""
+        whole, self.L = self.L, part
         try:
-            with self.evaluating():
-                self.E = run_network(
-                    forward,
-                    whole,
-                    limits,
-                    tile=options.tile,
-                    overlap=options.tile_overlap,
-                    x8=x8,
-                    mirror_to=options.pad_to,
-                )
+            self.netG_forward()
         finally:
             self.L = whole
+        return self.E
 
     def current_results(self, need_H: bool = True) -> dict[str, Tensor]:
         """As `current_visuals`, for the whole batch."""
@@ -180,23 +179,29 @@ class ModelPlain(ModelBase):
 
     def _for_photos(self) -> Restore:
         to_batch = self.photo_batches()
-        without_target = {"need_H": False} if "need_H" in inspect.signature(self.feed_data).parameters else {}
         if type(self).current_visuals is not ModelBase.current_visuals:
             photos.require_shown_result(self, to_batch)
 
         def restore(photo: Tensor) -> Tensor:
-            try:
-                self.feed_data(to_batch(photo), **without_target)
-            except KeyError as key:
-                raise InputError(
-                    f"{type(self).__name__}.feed_data() needs {key}, which a photo does not bring."
-                ) from key
+            self.feed_input(to_batch(photo))
             self.test()
             return self.E
 
         return restore
 
+    def feed_input(self, batch: Mapping[str, Tensor]) -> None:
+        """`feed_data` for the user's own files, which have no target."""
+        without_target = {"need_H": False} if "need_H" in inspect.signature(self.feed_data).parameters else {}
+        try:
+            self.feed_data(batch, **without_target)
+        except KeyError as key:
+            raise InputError(f"{type(self).__name__}.feed_data() needs {key}, which a photo does not bring.") from key
+
     def photo_batches(self) -> Callable[[Tensor], dict[str, Tensor]]:
-        """A function from a photo, 1 x C x h x w, to the batch that a dataset would give."""
-        planes = photos.extra_planes(self).view(1, -1, 1, 1)
-        return lambda L: {"L": torch.cat([L, planes.expand(1, -1, *L.shape[-2:])], 1) if planes.numel() else L}
+        """A function from a photo, 1 x C x h x w, or from a clip to the batch that a dataset would give."""
+        planes = photos.extra_planes(self).view(-1, 1, 1)
+
+        def with_planes(L: Tensor) -> Tensor:
+            return torch.cat([L, planes.expand(*L.shape[:-3], -1, *L.shape[-2:])], -3)
+
+        return lambda L: {"L": with_planes(L) if planes.numel() else L}

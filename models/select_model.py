@@ -29,6 +29,7 @@ MODELS = Registry(
         "plain4": "kairkit.models.model_plain4:ModelPlain4",
         "gan": "kairkit.models.model_gan:ModelGAN",
         "neighbors": "kairkit.models.model_neighbors:ModelNeighbors",
+        "vrt": "kairkit.models.model_vrt:ModelVRT",
         "classify": "kairkit.models.model_classify:ModelClassify",
         "moco": "kairkit.models.model_moco:ModelMoCo",
         "simclr": "kairkit.models.model_simclr:ModelSimCLR",
@@ -40,7 +41,7 @@ MODELS = Registry(
 )
 MODEL_CHOICE = Choice((), "model", MODELS, default="plain")
 
-_TASK_OF_NETWORK = {"ffdnet": "plain2", "usrnet": "plain4"}
+_TASK_OF_NETWORK = {"ffdnet": "plain2", "usrnet": "plain4", "vrt": "vrt", "basicvsr": "vrt"}
 
 
 def task_declarations(opt: Mapping[str, Any]) -> tuple[Declaration, ...]:

@@ -2,17 +2,18 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
-from itertools import pairwise, product
+from itertools import product
 
 import torch
 import torch.nn.functional as F
 
 from kairkit.core.backends import backend_of
 from kairkit.core.errors import InputError, RunError
+from kairkit.inference.spans import Cutting, Span, round_up
 from kairkit.media.arrays import INVERSE_MODE, augment_img_tensor
 from kairkit.nn.limits import Limits
 
@@ -63,7 +64,7 @@ def run_network(
         overlap = _OVERLAP_FOR_UNKNOWN_REACH if limits.reach is None else limits.reach
     if tile is None and L.shape[-2:].numel() > _ALWAYS_WHOLE:
         if limits.scale is None:
-            corner = L[:1, :, :_SMALLEST_TILE, :_SMALLEST_TILE]
+            corner = L[:1, ..., :_SMALLEST_TILE, :_SMALLEST_TILE]
             limits = replace(limits, scale=run_padded(forward, corner, limits).shape[-1] // corner.shape[-1])
         tile, overlap = _choose_tiles(L, limits, overlap)
     longest = max(L.shape[-2:])
@@ -71,7 +72,7 @@ def run_network(
 
     while True:
         with suppress(torch.OutOfMemoryError):  # leaving the handler frees the failed attempt's tensors
-            return _run_tiles(forward, L, limits, tile, overlap)
+            return run_tiles(forward, L, limits, *map(Cutting(tile, overlap, limits).spans, L.shape[-2:]))
         if tile <= _SMALLEST_TILE:
             raise RunError(f"The GPU is out of memory even for tiles of {tile} pixels. Free it, or use the CPU.")
         tile = max(_SMALLEST_TILE, tile // 2)
@@ -82,12 +83,12 @@ def run_network(
 def run_padded(forward: Forward, L: torch.Tensor, limits: Limits, mirror: bool = False) -> torch.Tensor:
     """Repeat the last row and column, or `mirror`, up to a size that the network accepts. Its output is cropped."""
     h, w = L.shape[-2:]
-    padded_h, padded_w = (_round_up(max(side, limits.minimum), limits.multiple) for side in (h, w))
+    padded_h, padded_w = (round_up(max(side, limits.minimum), limits.multiple) for side in (h, w))
     if (padded_h, padded_w) == (h, w):
         return forward(L)
     mode = "reflect" if mirror and padded_h < 2 * h and padded_w < 2 * w else "replicate"
     E = forward(F.pad(L, (0, padded_w - w, 0, padded_h - h), mode=mode))
-    scale = _scale_of(E, padded_h, padded_w)
+    scale = scale_of(E, padded_h, padded_w)
     return E[..., : h * scale, : w * scale]
 
 
@@ -98,67 +99,30 @@ def self_ensemble(forward: Forward, L: torch.Tensor) -> torch.Tensor:
     return total.div_(8)
 
 
-@dataclass(frozen=True)
-class _Span:
-    """A tile along one axis, in input pixels. It fades in over `fade_in` pixels and out over `fade_out`."""
-
-    seen: slice
-    kept: slice
-    fade_in: int
-    fade_out: int
-
-    def weights(self, scale: int, like: torch.Tensor) -> torch.Tensor:
-        length = self.kept.stop - self.kept.start
-        centres = (torch.arange(length * scale, device=like.device) + 0.5) / scale
-        # Without a fade the quotient is infinite, and the weight 1.
-        return torch.minimum(centres / self.fade_in, (length - centres) / self.fade_out).clamp(max=1)
-
-    def in_output(self, scale: int) -> slice:
-        return slice(self.kept.start * scale, self.kept.stop * scale)
-
-    def in_tile(self, scale: int) -> slice:
-        return slice((self.kept.start - self.seen.start) * scale, (self.kept.stop - self.seen.start) * scale)
-
-
-def _spans(length: int, tile: int, overlap: int, limits: Limits) -> list[_Span]:
-    """Cut an axis into tiles. If the overlap covers the reach they simply abut; if not, they cross-fade."""
-    exact = limits.reach is not None and overlap >= limits.reach
-    period = math.lcm(limits.grid, limits.multiple)
-    tile, overlap = _round_up(max(tile, limits.minimum), period), _round_up(overlap, period)
-    fade = 0 if exact else min(overlap, tile) // 2
-    # No cut so near the end that the tile before it sees the rest anyway, or the last is too small for the network.
-    cuts = [0, *range(tile, length - max(overlap, limits.minimum - 1), tile), length]
-    spans = []
-    for start, stop in pairwise(cuts):
-        before, after = (fade if start > 0 else 0), (fade if stop < length else 0)
-        seen = slice(max(0, start - overlap), min(length, stop + overlap))
-        spans.append(_Span(seen, slice(start - before, stop + after), 2 * before, 2 * after))
-    return spans
-
-
-def _run_tiles(forward: Forward, L: torch.Tensor, limits: Limits, tile: int, overlap: int) -> torch.Tensor:
-    h, w = L.shape[-2:]
-    tiles = list(product(_spans(h, tile, overlap, limits), _spans(w, tile, overlap, limits)))
-    if len(tiles) == 1:
+def run_tiles(
+    forward: Forward, L: torch.Tensor, limits: Limits, rows: Sequence[Span], columns: Sequence[Span]
+) -> torch.Tensor:
+    if len(rows) == len(columns) == 1:
         return run_padded(forward, L, limits)
     E = L.new_empty(0)
-    for rows, columns in tiles:
-        window = L[..., rows.seen, columns.seen]
+    for row, column in product(rows, columns):
+        window = L[..., row.seen, column.seen]
         part = run_padded(forward, window, limits)
-        scale = _scale_of(part, *window.shape[-2:])
+        scale = scale_of(part, *window.shape[-2:])
         if not E.numel():
             dtype = torch.promote_types(part.dtype, torch.float32)
-            E = L.new_zeros(*part.shape[:2], h * scale, w * scale, dtype=dtype)
-        part = part[..., rows.in_tile(scale), columns.in_tile(scale)].to(E.device)
-        weights = rows.weights(scale, E)[:, None] * columns.weights(scale, E)
-        E[..., rows.in_output(scale), columns.in_output(scale)] += weights * part
+            E = L.new_zeros(*part.shape[:-2], L.shape[-2] * scale, L.shape[-1] * scale, dtype=dtype)
+        part = part[..., row.in_tile(scale), column.in_tile(scale)].to(E.device)
+        weights = row.weights(scale, E)[:, None] * column.weights(scale, E)
+        E[..., row.in_output(scale), column.in_output(scale)] += weights * part
     return E
 
 
 def _choose_tiles(L: torch.Tensor, limits: Limits, overlap: int) -> tuple[int | None, int]:
     """The tile, or None if the whole image fits in half of the device's memory, and the overlap."""
     attends = limits.reach is None
-    cost = len(L) * (_BYTES_PER_OUTPUT_PIXEL * (limits.scale or 1) ** 2 + _BYTES_PER_ATTENDING_PIXEL * attends)
+    images = L.shape[:-3].numel()
+    cost = images * (_BYTES_PER_OUTPUT_PIXEL * (limits.scale or 1) ** 2 + _BYTES_PER_ATTENDING_PIXEL * attends)
     backend = backend_of(L.device)
     affordable = backend.memory(L.device) // 2 // cost  # pixels
     pixels = L.shape[-2] * L.shape[-1]
@@ -180,7 +144,7 @@ def _announce_blending(tile: int) -> None:
     logger.info(f"Images too large to run whole are blended from tiles of {tile} pixels, which changes them slightly.")
 
 
-def _scale_of(E: torch.Tensor, h: int, w: int) -> int:
+def scale_of(E: torch.Tensor, h: int, w: int) -> int:
     scale = E.shape[-1] // w
     if E.shape[-2:] != (h * scale, w * scale):
         raise InputError(
@@ -188,7 +152,3 @@ def _scale_of(E: torch.Tensor, h: int, w: int) -> int:
             "so it cannot be padded or tiled. If it needs certain sizes, state them in its `limits`."
         )
     return scale
-
-
-def _round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple

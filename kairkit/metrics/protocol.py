@@ -127,8 +127,9 @@ def is_perfect(figure: str, value: Any) -> bool:
 def require_same_shape(E: Tensor, H: Tensor) -> None:
     """torch would broadcast one channel over three without a word."""
     if E.shape != H.shape:
+        given, wanted = (" x ".join(map(str, images.shape[images.ndim > 3 :])) for images in (E, H))
         raise InputError(
-            f"netG gives {' x '.join(map(str, E.shape[-3:]))}, but the target is {' x '.join(map(str, H.shape[-3:]))}. "
+            f"netG gives {given}, but the target is {wanted}. "
             "Make `scale`, `n_channels` and the dataset_type agree with netG's scale and output channels."
         )
 

@@ -69,19 +69,27 @@ def optimizer_declarations(label: str) -> tuple[Block, Block]:
     )
 
 
-def build_optimizer(modules: Iterable[nn.Module], opt_train: Mapping[str, Any], label: str) -> Optimizer:
-    """An optimiser of the modules' trainable parameters, in their order: optimiser files go by position."""
+def build_optimizer(
+    modules: Iterable[nn.Module],
+    opt_train: Mapping[str, Any],
+    label: str,
+    slow: Iterable[nn.Parameter] = (),
+    slow_factor: float = 1,
+) -> Optimizer:
+    """An optimiser of the modules' trainable parameters, in their order: optimiser files go by position.
+
+    The `slow` ones follow the others, at `slow_factor` times the rate.
+    """
     options = OptimizerOptions.read(opt_train, f"{label}_optimizer_", "train")
     networks = nn.ModuleList(modules)
     parameters = [parameter for parameter in networks.parameters() if parameter.requires_grad]
     if not parameters:
         raise InputError(f"Nothing to train: keep a network with trainable parameters in self.net{label}.")
-    groups: Groups = [{"params": parameters}]
-    if options.wd_skip_norm_bias:
-        groups = [
-            {"params": [parameter for parameter in parameters if parameter.ndim > 1]},
-            {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},
-        ]
+    slow_ids = set(map(id, slow))
+    groups = _groups([parameter for parameter in parameters if id(parameter) not in slow_ids], options)
+    if slow_ids:
+        slow = [parameter for parameter in parameters if id(parameter) in slow_ids]
+        groups += [group | {"lr": options.lr * slow_factor} for group in _groups(slow, options)]
     kind, key = OPTIMIZERS.resolve(options.type), f"train.{label}_optimizer"
     # Only fused kernels can skip a step on a GPU without a wait. A CPU keeps KAIR's numbers unless `fast`.
     wanted = opt_train.get("fast") or (backend_of(parameters[0].device).is_gpu and steps_as(kind, Adam, SGD))
@@ -96,6 +104,15 @@ def build_optimizer(modules: Iterable[nn.Module], opt_train: Mapping[str, Any], 
     if isinstance(optimizer, Adam | SGD) and optimizer.defaults.get("fused"):
         prepare_fused(optimizer)
     return optimizer
+
+
+def _groups(parameters: list[nn.Parameter], options: OptimizerOptions) -> Groups:
+    if not options.wd_skip_norm_bias:
+        return [{"params": parameters}]
+    return [
+        {"params": [parameter for parameter in parameters if parameter.ndim > 1]},
+        {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},
+    ]
 
 
 def _arguments(kind: Any, options: OptimizerOptions, fused: bool) -> dict[str, Any]:

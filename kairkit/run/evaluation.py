@@ -31,8 +31,9 @@ PictureSink = Callable[[str, Mapping[str, np.ndarray]], None]
 
 _NAME_KEYS = ("L_path", "H_path", "path", "name")
 _PANEL_SIDE = 384
+_FRAMES_SHOWN = 12
 _FAILED, _BLANK, _DEPTH = " failed", " blank", " depth"  # marks on an item, while it travels between the ranks
-_RESULT = " result"  # likewise among the pictures
+_RESULT, _FRAMES = " result", " frames"  # likewise among the pictures
 
 
 class Interrupted(Exception):
@@ -103,10 +104,12 @@ def evaluate(
     finite_only: bool = False,
     with_average: bool = True,
     save: Callable[[str, np.ndarray], None] = lambda name, pixels: None,
+    save_frame: Callable[[str, str, np.ndarray], None] = lambda clip, frame, pixels: None,
 ) -> dict[str, Result]:
     """The results of G, and of E if there is one. `sink` gets G's first `pictures` visuals, on rank 0.
 
     Those have 8 bits and at most three bands. `save` gets their `E` with the target's depth and all its bands.
+    Of a clip, `sink` gets some frames as T x h x w x C, and `save_frame` those that the task has to save.
     Each hook is called in evaluation mode, whatever the one before it has left.
     """
     results = {label: Result() for label in ("G", "E") if label == "G" or (with_average and hasattr(task, "netE"))}
@@ -116,7 +119,7 @@ def evaluate(
     rank, world_size = ranks.get_dist_info()
     for turn, batch in enumerate(rounds):
         items: dict[str, list[Item]] = {}
-        visuals: dict[str, np.ndarray] = {}
+        visuals: dict[str, Any] = {}
         for label in results:
             if batch is None:
                 break
@@ -141,6 +144,8 @@ def evaluate(
                 if position == 0 and visuals and rank == 0 and not item.get(_FAILED):
                     if _RESULT in visuals:
                         save(name, visuals.pop(_RESULT))
+                    for frame, pixels in visuals.pop(_FRAMES, {}).items():
+                        save_frame(name, frame, pixels)
                     sink(name, visuals)
     before_summary()
     for result in results.values():
@@ -149,7 +154,7 @@ def evaluate(
     return results
 
 
-def _test(task: ScoredTask, batch: Any, shown: bool, finite_only: bool) -> tuple[list[Item], dict[str, np.ndarray]]:
+def _test(task: ScoredTask, batch: Any, shown: bool, finite_only: bool) -> tuple[list[Item], dict[str, Any]]:
     """The batch's items, and if `shown` its pictures."""
     with task.evaluating(), watching_outputs(task, finite_only) as spoilt:
         task.feed_data(batch)
@@ -175,10 +180,22 @@ def _test(task: ScoredTask, batch: Any, shown: bool, finite_only: bool) -> tuple
             scores = [value for name, value in item.items() if not is_perfect(name, value)] if spoilt else None
             if not is_finite([output, None if position else visuals.get("E"), scores]):
                 item[_FAILED] = True
+    if shown and task.restores_clips:
+        frames = {name: frame.nan_to_num().permute(1, 2, 0).numpy() for name, frame in task.frames_to_save().items()}
+        return items, {**_in_motion(visuals), _FRAMES: {name: depth.from_unit(f) for name, f in frames.items()}}
     pictures = _pictures(visuals) if shown else {}
     if "E" in pictures:
         pictures[_RESULT] = _at_full_depth(visuals, pictures["E"], depth)
     return items, pictures
+
+
+def _in_motion(visuals: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
+    """The middle frames of the clips that are as long as `E`. A single frame is a picture."""
+    length = len(visuals["E"])
+    clips = {name: clip for name, clip in visuals.items() if len(clip) == length}
+    numbers = range(max(length - _FRAMES_SHOWN, 0) // 2, length)[:_FRAMES_SHOWN]
+    frames = [_pictures({name: clip[number] for name, clip in clips.items()}) for number in numbers]
+    return frames[0] if length == 1 else {name: np.stack([frame[name] for frame in frames]) for name in clips}
 
 
 def _at_full_depth(visuals: Mapping[str, Any], shown: np.ndarray, depth: Depth) -> np.ndarray:
@@ -190,8 +207,14 @@ def _at_full_depth(visuals: Mapping[str, Any], shown: np.ndarray, depth: Depth) 
     return depth.from_unit(values.permute(1, 2, 0).numpy(), limits) if has_all or depth != EIGHT_BITS else shown
 
 
+def stills(visuals: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """With its middle frame in place of each clip."""
+    return {name: shown[len(shown) // 2] if shown.ndim == 4 else shown for name, shown in visuals.items()}
+
+
 def side_by_side(visuals: Mapping[str, np.ndarray], side: int | None = _PANEL_SIDE) -> np.ndarray:
     """The pictures in a row at one size, as RGB. `side` keeps that much of their middle, at full resolution."""
+    visuals = stills(visuals)
     height, width = max((picture.shape[:2] for picture in visuals.values()), key=np.prod)
     top, left = (max(length - (side or length), 0) // 2 for length in (height, width))
     panels = []

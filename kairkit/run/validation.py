@@ -14,7 +14,7 @@ from kairkit.core.errors import InputError, some
 from kairkit.core.files import RefusedWrite, file_name
 from kairkit.core.logs import FILE_ONLY
 from kairkit.media.imageio import suffix_for, write_bands
-from kairkit.metrics.protocol import notices_of_missing_scores
+from kairkit.metrics.protocol import is_psnr, notices_of_missing_scores
 from kairkit.run.best import Best, deciding_metric, known_mode
 from kairkit.run.evaluation import Interrupted, Result, evaluate, side_by_side
 from kairkit.run.folder import Run
@@ -69,7 +69,10 @@ class Validation:
                 prefix = f"{name}/" if number else ""
                 figures.setdefault(label, {}).update({prefix + key: value for key, value in result.mean.items()})
                 sources.setdefault(label, {}).update({prefix + key: result for key in result.mean})
-                _log(result, label, name if len(self.loaders) > 1 else "", f"<epoch:{epoch:3d}, iter:{step:8,d},")
+                if label == "G" and "psnr" in result.mean:
+                    log_as_kair = _log_clips if self.task.restores_clips else _log_images
+                    log_as_kair(result, f"<epoch:{epoch:3d}, iter:{step:8,d}")
+                _log_means(result, label, name if len(self.loaders) > 1 else "")
                 if (notices := result.notices(self.run.opt)) and name not in self._notices:
                     self._notices.add(name)
                     logger.warning(f"datasets.{name}: {' '.join(notices)}")
@@ -102,9 +105,9 @@ class Validation:
         samples: dict[str, Mapping[str, np.ndarray]] = {}
         folder = Path(run.opt["path"]["images"], "" if name == "test" else name)
 
-        def save(sample: str, pixels: np.ndarray) -> None:
-            stem, ending = Path(sample).stem, f"_{step}{suffix_for(pixels.dtype, pixels.shape[2])}"
-            self._write_picture(folder / file_name(stem) / file_name(stem, ending), pixels)
+        def save_frame(sample: str, frame: str, pixels: np.ndarray) -> None:
+            ending = f"_{step}{suffix_for(pixels.dtype, pixels.shape[2])}"
+            self._write_picture(folder / file_name(Path(sample).stem) / file_name(frame, ending), pixels)
 
         def keep(sample: str, visuals: Mapping[str, np.ndarray]) -> None:
             if len(samples) < _SAMPLES_SHOWN:
@@ -116,7 +119,8 @@ class Validation:
                 self.loaders[name].rounds(self.task.test_batch_size),
                 pictures=run.options.save_images,
                 sink=keep,
-                save=save,
+                save=lambda sample, pixels: save_frame(sample, Path(sample).stem, pixels),
+                save_frame=save_frame,
                 stopping=run.signalled,
                 before_summary=rollback.keep_what_follows,  # there a schedule of the task's own reads the score
             )
@@ -172,13 +176,26 @@ def try_one_sample(
     return figures
 
 
-def _log(result: Result, label: str, test_set: str, head: str) -> None:
-    """G's PSNR takes KAIR's lines, to the character, since people parse them."""
-    mean = result.mean
-    if label == "G" and "psnr" in mean:
-        for number, item in enumerate(result.items[:_ITEMS_IN_LOG], 1):
-            if "psnr" in item:
-                logger.info(f"{number:->4d}--> {item['name']:>10s} | {item['psnr']:<4.2f}dB", extra=FILE_ONLY)
-        logger.info(f"{head} Average PSNR : {mean['psnr']:<.2f}dB\n")
-    scores = ", ".join(f"{name} {format_score(name, value)}" for name, value in mean.items())
+def _log_images(result: Result, head: str) -> None:
+    """KAIR's lines, to the character, since people parse them."""
+    for number, item in enumerate(result.items[:_ITEMS_IN_LOG], 1):
+        if "psnr" in item:
+            logger.info(f"{number:->4d}--> {item['name']:>10s} | {item['psnr']:<4.2f}dB", extra=FILE_ONLY)
+    logger.info(f"{head}, Average PSNR : {result.mean['psnr']:<.2f}dB\n")
+
+
+def _log_clips(result: Result, head: str) -> None:
+    """Likewise for video."""
+
+    def figures(scores: Mapping[str, Any]) -> str:
+        names = (name for name in ("psnr", "ssim", "psnr_y", "ssim_y") if name in scores)
+        return "; ".join(f"{n.upper()}: {f'{scores[n]:.2f} dB' if is_psnr(n) else f'{scores[n]:.4f}'}" for n in names)
+
+    for number, item in enumerate(result.items[:_ITEMS_IN_LOG]):
+        logger.info(f"Testing {item['name']:20s} ({number:2d}/{len(result.items)}) - {figures(item)}", extra=FILE_ONLY)
+    logger.info(f"{head} Average {figures(result.mean)}")
+
+
+def _log_means(result: Result, label: str, test_set: str) -> None:
+    scores = ", ".join(f"{name} {format_score(name, value)}" for name, value in result.mean.items())
     logger.info(f"{label}{f' on {test_set}' if test_set else ''}: {scores or 'nothing to score'}")

@@ -11,12 +11,13 @@ import cv2
 import numpy as np
 
 from kairkit.media.imageio import encode_image
-from kairkit.run.evaluation import Result
+from kairkit.run.evaluation import Result, stills
 
 Visuals = Mapping[str, np.ndarray]
 
 _TITLES = {"L": "Input", "E": "Output", "H": "Target"}
 _CROP_SIDE = 320
+_CLIP_SIDE = 160
 _WHOLE_SIDE = 512
 _LARGEST_WHOLE_PNG = 50_000
 _MOST_ROWS = 200
@@ -43,24 +44,30 @@ def gallery(samples: Mapping[str, Visuals], result: Result, budget: int) -> dict
 
 def _comparable(visuals: Visuals) -> bool:
     """Whether there are an input and an output, and all pictures have the same proportions."""
-    shapes = [picture.shape[0] / picture.shape[1] for picture in visuals.values()]
+    shapes = [picture.shape[-3] / picture.shape[-2] for picture in visuals.values()]
     return "L" in visuals and "E" in visuals and math.isclose(min(shapes), max(shapes), rel_tol=0.05)
 
 
 def _comparison(visuals: Visuals) -> dict[str, Any]:
     """The middle of each picture at the output's size, the output first. Shrinking or JPEG would remove noise."""
-    height, width = visuals["E"].shape[:2]
-    top, left = (max(length - _CROP_SIDE, 0) // 2 for length in (height, width))
+    *length, height, width, _ = visuals["E"].shape
+    side = _CLIP_SIDE if length else _CROP_SIDE
+    top, left = (max(extent - side, 0) // 2 for extent in (height, width))
     pictures = []
     for name in sorted(visuals, key=lambda name: (name != "E", name != "L")):
-        picture = cv2.resize(visuals[name], (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
-        pictures.append(_embedded(name, picture[top : top + _CROP_SIDE, left : left + _CROP_SIDE], "png"))
-    return {"pictures": pictures, "slider": True, "cropped": max(height, width) > _CROP_SIDE}
+        frames = visuals[name] if length else [visuals[name]]
+        resized = (cv2.resize(frame, (width, height), interpolation=cv2.INTER_NEAREST_EXACT) for frame in frames)
+        strip = np.concatenate(
+            [frame[top : top + side, left : left + side] for frame in resized]
+        )  # one below the other
+        pictures.append(_embedded(name, strip, "png") | {"height": min(height, side)})
+    motion = {"frames": length[0]} if length else {}
+    return {"pictures": pictures, "slider": True, "cropped": max(height, width) > side, **motion}
 
 
 def _whole(visuals: Visuals) -> list[dict[str, Any]]:
     pictures = []
-    for name, picture in visuals.items():
+    for name, picture in stills(visuals).items():
         if (zoom := _WHOLE_SIDE / max(picture.shape[:2])) < 1:
             height, width = (max(round(zoom * length), 1) for length in picture.shape[:2])
             picture = cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)

@@ -29,11 +29,32 @@ function comparison([output, ...others]) {
   return [frame, others.length > 1 && buttons];
 }
 
-function sampleCard({name, facts, pictures, slider, cropped}) {
+/** A clip's picture is a strip of its frames. All strips in `view` show the same one, there and back again. */
+function playButton(view, {width, height}, frames) {
+  const button = html("button.play");
+  let [tick, timer] = [0, null];
+  view.classList.add("clip");
+  view.style.setProperty("--shape", `${width} / ${height}`);
+  function advance() {
+    tick = (tick + 1) % (2 * frames - 2);
+    view.style.setProperty("--frame", `${(100 * Math.min(tick, 2 * frames - 2 - tick)) / (frames - 1)}%`);
+  }
+  function play(on) {
+    clearInterval(timer);
+    timer = on ? setInterval(advance, 100) : null;
+    button.textContent = on ? "Pause" : "Play";
+  }
+  button.onclick = () => play(!timer);
+  play(!matchMedia("(prefers-reduced-motion: reduce)").matches);
+  return button;
+}
+
+function sampleCard({name, facts, pictures, slider, cropped, frames}) {
   const titled = (picture) => html("div", image(picture), pictures.length > 1 && html("p.note", picture.title));
   const [view, buttons] = slider ? comparison(pictures) : [html("div.pictures", pictures.map(titled))];
   return html("figure.card.sample",
-    html("figcaption", html("h3", name, cropped && html("span.note", " centre")), buttons),
+    html("figcaption", html("h3", name, cropped && html("span.note", " centre")), buttons,
+      frames && playButton(view, pictures[0], frames)),
     view,
     html("p.facts", facts.map(([key, value]) => html("span", `${key} `, html("b", figure(value))))));
 }
