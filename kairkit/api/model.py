@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 class Model:
     """What `kairkit.load` returns. Call it with an array, a PIL image, a tensor or a path.
 
-    A restorer gives back the same kind and type, with the pixels of `main_test.py --input`. A classifier gives a
-    `Label`, an encoder its features, and a grounding model, which also takes the phrase, a `Box`.
+    A restorer gives back the same kind and type, with the pixels of `main_test.py --input`; one of video
+    takes and gives a clip's frames. A classifier gives a `Label`, an encoder its features, and a grounding model,
+    which also takes the phrase, a `Box`.
     """
 
     def __init__(self, task: ModelBase) -> None:

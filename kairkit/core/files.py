@@ -74,20 +74,33 @@ def writing(path: StrPath) -> Iterator[None]:
 def atomic_write(path: StrPath, *, durable: bool = True) -> Iterator[BinaryIO]:
     """Write aside and rename. `durable` also survives a power cut, at the cost of two syncs."""
     path = Path(path)
+    with _aside(path) as partial, patiently(_open_aside, path, partial) as file:
+        yield file
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+    if durable:
+        sync_to_disk(path.parent)
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """`atomic_write` for a writer that opens the file itself, and has closed it when the block ends."""
+    with _aside(path) as partial:
+        patiently(_open_aside, path, partial).close()
+        yield partial
+
+
+@contextmanager
+def _aside(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         with writing(path):
-            with patiently(_open_aside, path, partial) as file:
-                yield file
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
+            yield partial
             replace_by(path, partial)
     except BaseException:
         discard(partial)
         raise
-    if durable:
-        sync_to_disk(path.parent)
 
 
 def _open_aside(path: Path, partial: Path) -> BinaryIO:

@@ -33,9 +33,15 @@ def restore_picture(restore: Restore, picture: Picture, channels: int | None, de
     """`depth` is by default that of the pixels' type."""
     depth = depth or Depth.of(picture.pixels.dtype)
     pixels = _restore_pixels(restore, picture.pixels, channels, depth)
+    result = with_pixels(picture, pixels)
+    if result.alpha is not None and (filled := with_hidden_filled(picture)) is not None:
+        np.copyto(pixels, _restore_pixels(restore, filled, channels, depth), where=result.alpha > 0)
+    return result
+
+
+def with_pixels(picture: Picture, pixels: np.ndarray) -> Picture:
+    """All else that `picture` has, fitted to these pixels of any size."""
     alpha = None if picture.alpha is None else resized_alpha(picture.alpha, pixels.shape[:2])
-    if alpha is not None and (filled := with_hidden_filled(picture)) is not None:
-        np.copyto(pixels, _restore_pixels(restore, filled, channels, depth), where=alpha > 0)
     down, across = (new / old for new, old in zip(pixels.shape[:2], picture.pixels.shape))
     icc_profile = picture.icc_profile if pixels.shape[2] == picture.pixels.shape[2] else None
     return Picture(pixels, alpha, icc_profile, picture.metadata.enlarged(across, down))
@@ -85,7 +91,7 @@ def _restore_pixels(restore: Restore, pixels: np.ndarray, channels: int | None, 
         L = cv2.cvtColor(L.transpose(1, 2, 0), cv2.COLOR_RGB2GRAY)[None] if to_grey else L
         limits = depth.limits(L)  # before a network that works in place
         E = _run(restore, torch.from_numpy(L))
-        return _quantise(E.mean(dim=0, keepdim=True) if pixels.shape[2] < len(L) else E, depth, limits)
+        return quantise(E.mean(dim=0, keepdim=True) if pixels.shape[2] < len(L) else E, depth, limits)
 
     if channels in (None, pixels.shape[2]):
         return run(pixels)
@@ -109,7 +115,7 @@ def _run(restore: Restore, L: torch.Tensor) -> torch.Tensor:
     return E[0].detach()
 
 
-def _quantise(E: torch.Tensor, depth: Depth, limits: tuple[float, float]) -> np.ndarray:
+def quantise(E: torch.Tensor, depth: Depth, limits: tuple[float, float]) -> np.ndarray:
     """C x h x w floats to h x w x C at this depth, some rows at a time: a float copy of a large photo is costly."""
     strips = []
     for strip in E.split(_ROWS_AT_ONCE, dim=1):

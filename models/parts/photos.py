@@ -1,4 +1,4 @@
-"""Running an image-to-image task on the user's own photos, which come without what a dataset would add."""
+"""Running an image-to-image task on the user's own photos and clips, which come without what a dataset would add."""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
@@ -21,6 +21,8 @@ from kairkit.inference.agreement import (
     refusal,
     require_agreement,
 )
+from kairkit.inference.clip_files import restore_clip_files
+from kairkit.inference.frames import ClipRestorer, clip_in_memory
 from kairkit.inference.photo_files import restore_files
 from kairkit.inference.pictures import Restore, image_channels, in_memory
 from kairkit.inference.request import Request
@@ -43,20 +45,43 @@ class PhotoTask(ComparedTask, Protocol):
 
 
 def restore_photos(task: PhotoTask, request: Request, restore: Restore | None = None) -> int:
-    """Write `restore`'s result for each photo. By default that is `input_to_result`'s, at any size."""
-    if request.output is None:
-        raise InputError("--input needs --output, the folder for the results.")
+    """Write `restore`'s result for each photo and each frame of a video. By default that is `input_to_result`'s."""
+    output = _output_folder(request)
     restore, channels = restorer(task, restore)
     with task.evaluating():
         return restore_files(
             restore,
             request.input,
-            request.output,
+            output,
             channels=channels,
             data_range=task.opt.get("data_range"),
             skip_existing=request.skip_existing,
             strip_metadata=request.strip_metadata,
         )
+
+
+def restore_clips(task: PhotoTask, request: Request, clip_restorer: ClipRestorer) -> int:
+    """Write the result for each video and each folder of frames. The restorer takes three channels."""
+    output = _output_folder(request)
+    with task.evaluating():
+        return restore_clip_files(
+            clip_restorer,
+            request.input,
+            output,
+            data_range=task.opt.get("data_range"),
+            skip_existing=request.skip_existing,
+            strip_metadata=request.strip_metadata,
+        )
+
+
+def _output_folder(request: Request) -> str:
+    if request.output is None:
+        raise InputError("--input needs --output, the folder for the results.")
+    return request.output
+
+
+def clip_restorer_in_memory(task: PhotoTask, clip_restorer: ClipRestorer) -> Callable[[Any], Any]:
+    return clip_in_memory(clip_restorer, task.opt.get("data_range"))
 
 
 def restorer_in_memory(task: PhotoTask, restore: Restore | None = None) -> Callable[[Any], Any]:
@@ -126,15 +151,18 @@ def noise_level(opt: Mapping[str, Any]) -> float:
     """The photos' noise level on the [0, 1] scale: the user's figure, or else the one the model was validated at."""
     sigma = TestOptions.read(opt.get("test"), where="test").sigma
     if sigma is None:
-        levels = [
-            block.get("sigma_test") for block in (opt.get("datasets") or {}).values() if block["phase"] != "train"
-        ]
+        levels = [_tested_sigma(block) for block in (opt.get("datasets") or {}).values() if block["phase"] != "train"]
         levels += [(opt.get("meta") or {}).get("sigma_test"), 0 if (opt.get("scale") or 1) > 1 else None]
         sigma = next((level for level in levels if level is not None), None)
         if sigma is None:
             raise InputError("This network is told the noise level. Give it (0 to 255) as --set test.sigma=25.")
         logger.info(f"Taking the noise level to be {sigma:g}. Give another as --set test.sigma=N.")
     return sigma / 255
+
+
+def _tested_sigma(block: Mapping[str, Any]) -> float | None:
+    is_video = str(block.get("dataset_type")).lower().startswith(("video", "singlevideo"))
+    return block.get("sigma" if is_video else "sigma_test")
 
 
 def extra_planes(task: PhotoTask) -> Tensor:

@@ -10,7 +10,7 @@ import pytest
 from tests.support.harness import PATIENCE, ROOT
 
 EXTRAS = (
-    "h5py hypothesis lmdb matplotlib onnx onnxruntime onnxscript selenium skimage spandrel tensorboard timm "
+    "av h5py hypothesis lmdb matplotlib onnx onnxruntime onnxscript selenium skimage spandrel tensorboard timm "
     "torchmetrics"
 )
 
