@@ -26,7 +26,8 @@ def python_with_basicsr(folder: Path) -> Path:
 
 def main() -> None:
     subprocess.run([python_with_basicsr(HERE.parent / ".venv" / "basicsr"), HERE / "loading.py"], check=True)
-    for name in ("growth", "reuse", "step", "loop", "operations", "training", "restoring", "startup", "many_files"):
+    loading = ("growth", "reuse", "video_loading")
+    for name in (*loading, "step", "loop", "operations", "training", "restoring", "startup", "many_files"):
         subprocess.run([sys.executable, HERE / f"{name}.py"], check=True)
 
 

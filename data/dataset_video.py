@@ -104,7 +104,7 @@ class VideoDataset(FileDataset):
 
     def preview(self, sample: Sample) -> Sample:
         """The first frames, as a whole clip would not fit a sheet."""
-        frames = {key: sample[key][:_PREVIEWED_FRAMES] for key in ("L", "H") if key in sample}
+        frames: Sample = {key: sample[key][:_PREVIEWED_FRAMES] for key in ("L", "H") if key in sample}
         return {**frames, "name": sample.get("key") or sample["folder"], "frames": len(sample["L"])}
 
     def _require_one_size(self, name: str, sizes: Sequence[Size]) -> None:

@@ -4,7 +4,7 @@ import os
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pydantic
@@ -15,7 +15,7 @@ from kairkit.core.errors import InputError, some
 
 from .dataset_base import Roots, Sample
 from .dataset_video import Selection, VideoDataset
-from .video_frames import clip_tensor, with_level, with_noise
+from .video_frames import clip_tensor, with_level, with_test_noise
 from .video_sources import Clip, EndingOptions, VideoOptions, stem_of
 from .vimeo import MIDDLE, VimeoOptions, find_septuplets
 
@@ -110,7 +110,7 @@ class VideoTestDataset(VideoDataset):
 class VideoRecurrentTestDataset(VideoTestDataset):
     """A sample is a whole clip."""
 
-    Options = WholeClipOptions
+    Options: ClassVar[type[WholeClipOptions]] = WholeClipOptions
 
     def selections(self) -> Iterator[Selection]:
         for clip in sorted(self.clips, key=lambda clip: clip.name):
@@ -119,7 +119,7 @@ class VideoRecurrentTestDataset(VideoTestDataset):
     def make_sample(self, item: int, images: list[np.ndarray]) -> Sample:
         sample, sigma = super().make_sample(item, images), self.options.sigma
         if "L" not in sample:
-            return {"L": with_noise(sample["H"], sigma, torch.Generator().manual_seed(0)), **sample}
+            return {"L": with_test_noise(sample["H"], sigma), **sample}
         return {**sample, "L": with_level(sample["L"], sigma)} if sigma else sample
 
 
@@ -130,7 +130,7 @@ class SingleVideoRecurrentTestDataset(VideoRecurrentTestDataset):
 
 
 class VideoTestVimeo90KDataset(VideoTestDataset):
-    """A sample is a Vimeo clip, and H its fourth frame alone."""
+    """A sample is a Vimeo clip, and H its fourth frame alone. `centre` says which frames of L show that one."""
 
     Options = VimeoTestOptions
     n_surveyed = 100
@@ -142,16 +142,21 @@ class VideoTestVimeo90KDataset(VideoTestDataset):
     def checked(self, clip: Clip) -> Clip:
         return clip
 
-    def selections(self) -> Iterator[Selection]:
+    @property
+    def places(self) -> list[int]:
         places = list(self.options.places)
         places += places[-1:] * self.options.pad_sequence
-        places += places[::-1] * self.options.mirror_sequence
+        return places + places[::-1] * self.options.mirror_sequence
+
+    def selections(self) -> Iterator[Selection]:
         for clip in self.clips:
             H, L = clip.sides
-            yield Selection(clip.name, [H[MIDDLE]], [L[place] for place in places])
+            yield Selection(clip.name, [H[MIDDLE]], [L[place] for place in self.places])
 
     def make_sample(self, item: int, images: list[np.ndarray]) -> Sample:
-        return {**super().make_sample(item, images), "idx": f"{item}/{self.n_items}", "border": 0}
+        sample = {**super().make_sample(item, images), "idx": f"{item}/{self.n_items}", "border": 0}
+        centre = [number for number, place in enumerate(self.places) if place == MIDDLE]
+        return {**sample, "centre": torch.tensor(centre)} if centre else sample
 
 
 class InBetweenDataset(VideoTestDataset):

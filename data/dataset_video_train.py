@@ -18,8 +18,7 @@ from kairkit.media.patches import View, pad_to
 from .dataset_base import Roots, Sample, Size, UnreadableFile, even_spread
 from .dataset_restoration import require_multiple
 from .dataset_video import Selection, VideoDataset
-from .sources import MODES
-from .video_frames import clip_tensor, with_noise
+from .video_frames import Orientation, clip_tensor, with_new_noise
 from .video_sources import Clip, EndingOptions, VideoOptions, find_clips, listed_frames, stem_of
 from .vimeo import MIDDLE, VimeoOptions, find_septuplets
 
@@ -143,11 +142,12 @@ class VideoTrainDataset(VideoDataset):
     def patches(self, H: Sequence[np.ndarray], L: Sequence[np.ndarray]) -> Sample:
         """H and, if it has frames, L. Only the patches are turned and converted."""
         options = self.options
-        view = View.draw(MODES[options.use_hflip, options.use_rot])
-        direction = -1 if options.random_reverse and random.random() < 0.5 else 1
-        window = view.window(pad_to(H[0], options.gt_size), options.gt_size // self.scale, self.scale)
+        switches = options.use_hflip, options.use_rot, options.use_rot, options.random_reverse
+        *turns, backwards = (is_on and random.random() < 0.5 for is_on in switches)
+        orientation, direction = Orientation(*turns), -1 if backwards else 1
+        window = View.draw().window(pad_to(H[0], options.gt_size), options.gt_size // self.scale, self.scale)
         return {
-            key: clip_tensor([part.cut(pad_to(frame, part.height)) for frame in frames[::direction]], view.mode)
+            key: clip_tensor([part.cut(pad_to(frame, part.height)) for frame in frames[::direction]], orientation)
             for key, frames, part in (("L", L, window), ("H", H, window.scaled(self.scale)))
             if frames
         }
@@ -232,7 +232,8 @@ class VideoRecurrentTrainNonblindDenoisingDataset(VideoRecurrentTrainDataset):
 
     def make_sample(self, item: int, images: list[np.ndarray]) -> Sample:
         sample = super().make_sample(item, images)
-        return {"L": with_noise(sample["H"], random.uniform(self.options.sigma_min, self.options.sigma_max)), **sample}
+        level = random.uniform(self.options.sigma_min, self.options.sigma_max)
+        return {"L": with_new_noise(sample["H"], level), **sample}
 
 
 class VimeoPatchDataset(VideoTrainDataset):

@@ -1,32 +1,60 @@
 """From decoded frames to a clip's tensor, T x C x h x w. Noise levels are on the 0-255 scale."""
 
+import random
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
-from kairkit.media.arrays import augment_img, to_float, to_uint8
+from kairkit.media.arrays import to_float, to_uint8
 
 
-def clip_tensor(frames: Sequence[np.ndarray], mode: int = 0) -> Tensor:
-    """RGB frames of one size, rounded to 8 bits and scaled to [0, 1], in the orientation `mode` of `augment_img`."""
-    planes = np.empty((len(frames), 3, *augment_img(frames[0], mode).shape[:2]), np.uint8)
-    for frame, (red, green, blue) in zip(frames, planes):
-        cv2.split(_turned(to_uint8(frame), mode), (red, green, blue))
+class Orientation(NamedTuple):
+    left_right: bool = False
+    top_bottom: bool = False
+    transposed: bool = False
+
+    def turn(self, frame: np.ndarray) -> np.ndarray:
+        """OpenCV does this twenty times as fast as NumPy copies a turned view."""
+        frame = cv2.flip(frame, 1) if self.left_right else frame
+        frame = cv2.flip(frame, 0) if self.top_bottom else frame
+        return cv2.transpose(frame) if self.transposed else frame
+
+
+_UPRIGHT = Orientation()
+
+
+def clip_tensor(frames: Sequence[np.ndarray], orientation: Orientation = _UPRIGHT) -> Tensor:
+    """RGB frames of one size, rounded to 8 bits and scaled to [0, 1]."""
+    turned = [orientation.turn(to_uint8(frame)) for frame in frames]
+    planes = np.empty((len(frames), 3, *turned[0].shape[:2]), np.uint8)
+    for frame, (red, green, blue) in zip(turned, planes):
+        cv2.split(frame, (red, green, blue))
     return torch.from_numpy(to_float(planes))
 
 
 def with_level(clip: Tensor, level: float) -> Tensor:
-    """With a fourth channel that holds the level."""
+    """A copy with a fourth channel that holds the level."""
     return torch.cat([clip, clip.new_full((), level / 255).expand(len(clip), 1, *clip.shape[2:])], dim=1)
 
 
-def with_noise(clip: Tensor, level: float, generator: torch.Generator | None = None) -> Tensor:
-    """Plus white noise, unclipped, and with the level's channel."""
-    return with_level(torch.randn(clip.shape, generator=generator).mul_(level / 255).add_(clip), level)
+def with_test_noise(clip: Tensor, level: float) -> Tensor:
+    """Plus the field behind KAIR's published scores, unclipped, and with the level's channel."""
+    field = torch.randn(clip.shape, generator=torch.Generator().manual_seed(0))
+    return with_level(field.mul_(level / 255).add_(clip), level)
 
 
-def _turned(frame: np.ndarray, mode: int) -> np.ndarray:
-    return np.ascontiguousarray(augment_img(frame, mode))
+def with_new_noise(clip: Tensor, level: float) -> Tensor:
+    """The same for training. Noise is most of a sample's cost, and OpenCV draws it in two thirds of torch's time."""
+    noisy = np.empty((len(clip), 4, *clip.shape[2:]), np.float32)
+    mean, deviation = np.zeros(1), np.full(1, level / 255)
+    cv2.setRNGSeed(random.getrandbits(31))
+    cv2.randn(np.empty(8, np.float32), mean, deviation)  # the first values are little more than the seed
+    for frame, clean in zip(noisy, clip.numpy()):
+        cv2.randn(frame[:3].reshape(-1, frame.shape[2]), mean, deviation)
+        frame[:3] += clean
+        frame[3] = level / 255
+    return torch.from_numpy(noisy)

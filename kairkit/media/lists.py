@@ -16,7 +16,7 @@ MAX_LINE = 8192
 _END = re.compile(r"""(?:[\s,;"]+(?:\([^()]*\)|\[[^\[\]]*\]))?[\d\s,;x"]*(?:#.*)?""")
 
 _GAP = r"""[\s,;"']+"""
-_SHAPE = r"(?:\([\d\s,;x]*\)|\[[\d\s,;x]*\]|\d+x\d+(?:x\d)?)"
+_SHAPE = r"(?:\([^()]*\)|\[[^\[\]]*\]|\d+x\d+(?:x\d)?)"
 # The look-behind starts a match only at the start of a gap, which keeps the search linear.
 _CLIP_FIELDS = re.compile(rf"""(?<![\s,;"']){_GAP}(\d{{1,9}})(?:{_GAP}{_SHAPE}(?:{_GAP}(\d{{1,18}}))?)?$""")
 
@@ -72,7 +72,7 @@ def read_clip_list(path: str) -> list[ClipEntry]:
         text = re.split(r"\s#(?:\s|$)", line)[0].strip(" \t\xa0,;\"'")
         fields = _CLIP_FIELDS.search(text[:MAX_LINE])
         name = text[: fields.start()] if fields else text
-        if not name or len(line) > MAX_LINE or "\0" in line or re.search(r"\(\d+\W+\d+\W+\d\)", name):
+        if not name or len(line) > MAX_LINE or "\0" in line or re.search(r"\d[,;]\s*\d\)", name):
             raise InputError(
                 f"{path}, line {number}: should be a clip's name, alone or with its count of frames, shape and first "
                 f"number, as in `city 100 (720,1280,3) 0`, but is {line[:80]!r}."

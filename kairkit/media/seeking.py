@@ -19,7 +19,7 @@ from kairkit.media.video import clip_key, open_video, timed_frames
 
 _TIME, _CHECKSUM, _SIZE = 0, 1, slice(2, 4)  # the columns of an index; times are in microseconds
 _WORTH_SEEKING = 32  # frames; a seek goes back to a key frame, and OpenCV's at least 16 frames
-_LEADS = (0, 16, 128, 1024)  # frames by which the seeks aim early, one after the other
+_LEADS = (0, *(4**power for power in range(2, 10)))  # frames by which the seeks aim early, one after the other
 _QUIET_SECONDS = 10
 
 logger = logging.getLogger("train")
@@ -76,10 +76,11 @@ class FrameReader:
             self._cursors.popitem()[1].close()
 
     def _decode(self, frame: Frame) -> np.ndarray:
-        cursor = self._cursors[frame.file] = self._cursors.pop(frame.file, None) or _Cursor(frame.video)
-        if len(self._cursors) > 2:
-            self._cursors.pop(next(iter(self._cursors))).close()
-        return cursor.read(frame.number)
+        if frame.file not in self._cursors:
+            if len(self._cursors) == 2:
+                self._cursors.pop(next(iter(self._cursors))).close()
+            self._cursors[frame.file] = _Cursor(frame.video)
+        return self._cursors[frame.file].read(frame.number)
 
 
 class _Cursor:
