@@ -22,13 +22,13 @@ from kairkit.weights.folding import fold_batchnorm
 from kairkit.weights.keys import stored_state
 from kairkit.weights.layouts import renamings
 
-from .parts.proposals import FAMILIES, Section, Shapes
-from .select_network import build_network
+from .parts.proposals import FAMILIES, UNTOLD, Section, Shapes
+from .select_network import build_network, registry_of
 
 logger = logging.getLogger("train")
 
 _ASK = "Describe the network in the netG section of an option file, and pass that with --opt."
-_UNSTORED = ("num_batches_tracked", "attn_mask")
+_UNSTORED = ("num_batches_tracked", "attn_mask", "spynet.mean", "spynet.std")
 
 # What no key shows, beyond the activation.
 _ASSUMED = {
@@ -51,6 +51,11 @@ def infer_network(tensors: Mapping[str, Tensor]) -> Section:
         return _ask_spandrel(tensors)
 
     section = fitting[0]
+    if untold := UNTOLD.get(section["net_type"]):
+        raise InputError(
+            f"The keys and shapes give netG: {json.dumps(section)}, but they do not show {some(untold)}. "
+            f"The published weights have the defaults of those. {_ASK}"
+        )
     assumed = [_ASSUMED[section["net_type"]].format(**section)] if section["net_type"] in _ASSUMED else []
     if "act_mode" in section:
         assumed.append(f'act_mode is "{section["act_mode"]}" (R and L have the same keys)')
@@ -122,14 +127,18 @@ def _fitting(shapes: Shapes, norm: str, folded: bool = False) -> list[Section]:
     except (LookupError, ArithmeticError, TypeError, ValueError):  # one telltale key, in some other network
         return []
     stored = {key: shape for key, shape in shapes.items() if not key.endswith(_UNSTORED)}
-    return [section for section in proposals if stored in _shapes_of(section, folded)]
+    return [
+        {key: value for key, value in section.items() if key not in UNTOLD.get(section["net_type"], ())}
+        for section in proposals
+        if stored in _shapes_of(section, folded)
+    ]
 
 
 def _shapes_of(section: Section, folded: bool) -> list[Shapes]:
     """In each of the network's layouts."""
     try:
         with torch.device("meta"):
-            network = build_network(section)
+            network = build_network(section, registry_of(section["net_type"]))
     except InputError:
         return []
     if folded:

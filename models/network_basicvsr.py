@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from kairkit.nn.limits import ClipLimits
 
 from .parts.layers import ScaledResBlock, conv, start_small
-from .parts.starting_weights import StartingWeights
 from .parts.video.checks import require_clip
 from .parts.video.flow import warp
 from .parts.video.spynet import SPyNet
+from .starting_weights import StartingWeights
 
 _SCALE = 4
 _HEAD_WIDTH = 64

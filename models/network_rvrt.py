@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from kairkit.nn.limits import ClipLimits, Limits
 
-from .parts.starting_weights import StartingWeights
 from .parts.video.attention import WindowAttention
 from .parts.video.blocks import Recompute, ResidualGroup, block_group
 from .parts.video.checks import require_clip, require_divisor
@@ -20,6 +19,7 @@ from .parts.video.frames import FrameConv, numbered, resized
 from .parts.video.guided_attention import GuidedAttention, pair_guides
 from .parts.video.spynet import SPyNet
 from .parts.video.upsampler import HEAD_WIDTH, upsampler
+from .starting_weights import StartingWeights
 
 _PASSES = ("backward_1", "forward_1", "backward_2", "forward_2")
 _EXTRACTION, _PROPAGATION, _RECONSTRUCTION = range(3)

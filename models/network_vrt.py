@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from kairkit.nn.limits import ClipLimits, Limits
 
 from .parts.layers import conv
-from .parts.starting_weights import StartingWeights
 from .parts.video.blocks import GatedMlp, Recompute, ResidualGroup, block_group
 from .parts.video.checks import require_clip
 from .parts.video.flow import warp_corners
@@ -24,6 +23,7 @@ from .parts.video.guided_conv import GuidedConv, flows_ahead, then_zeros
 from .parts.video.spynet import SPyNet
 from .parts.video.upsampler import HEAD_WIDTH, upsampler
 from .parts.video.windows import Window
+from .starting_weights import StartingWeights
 
 _HALVINGS = (0, 1, 2, 3, 2, 1, 0)  # of each stage's resolution
 _STAGES = len(_HALVINGS)

@@ -19,7 +19,7 @@ from kairkit.nn.scaling import SCALE_OPTIONS, take_input_scale
 
 from .backbones import names_backbone, without_download
 from .loss_perceptual import VGGFeatureExtractor
-from .parts.starting_weights import if_at_hand, names_starting_weights
+from .starting_weights import if_at_hand, names_starting_weights
 
 __all__ = [
     "CLASSIFIERS",

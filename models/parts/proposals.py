@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from .layers import UpsampleMode
 
@@ -180,6 +180,85 @@ def _swinir_head(shapes: Shapes, channels: int) -> tuple[str, int]:
     return ("pixelshuffledirect", math.isqrt(steps[0][0] // channels)) if steps else ("", 1)
 
 
+def _vrt(shapes: Shapes, norm: str) -> Iterator[Section]:
+    stages = [f"stage{number}" for number in range(1, 8)]
+    refiners = [f"stage8.{number}" for number in _numbers(shapes, r"stage8\.(\d+)\.linear\.weight")]
+    parts = [_windows(shapes, rf"{name}\.residual_group") for name in stages + refiners]
+    dim, channels = shapes["conv_first.weight"][:2]
+    # Only mutual attention, with its two frames, tells the window's area from its length.
+    areas = [shape[1] for key, shape in shapes.items() if key.endswith("position_bias")]
+    side = math.isqrt(areas[0])
+    steps = [shapes[f"upsample.{number}.weight"] for number in _numbers(shapes, r"upsample\.(\d+)\.weight")]
+    section = {
+        "net_type": "vrt",
+        "upscale": math.prod(math.isqrt(step[0] // step[1]) for step in steps),
+        "window_size": [parts[0].tokens // side**2, side, side],
+        "depths": [part.blocks for part in parts],
+        "indep_reconsts": [index for index, part in enumerate(parts) if part.tokens < parts[0].tokens],
+        "embed_dims": [part.width for part in parts],
+        "num_heads": [part.heads for part in parts],
+    }
+    if "linear_fuse.weight" in shapes:
+        yield section | {"pa_frames": 0, "img_size": [shapes["linear_fuse.weight"][1] // dim, 64, 64]}
+        return
+    yield section | {
+        "pa_frames": 2 * (shapes["stage1.pa_deform.conv_offset.0.weight"][1] - dim) // (dim + 2),
+        "deformable_groups": shapes["stage1.pa_deform.conv_offset.6.weight"][0] // 27,
+        "nonblind_denoising": channels == 28,
+    }
+
+
+def _rvrt(shapes: Shapes, norm: str) -> Iterator[Section]:
+    """The alignment's three options are any that give its shapes: see `UNTOLD`."""
+    shrinks = "feat_extract.1.weight" in shapes
+    first = "feat_extract.6" if shrinks else "feat_extract"
+    passes = [f"backbone.{direction}_{turn}" for turn in (1, 2) for direction in ("backward", "forward")]
+    trunks = [first, passes[0], "reconstruction"]
+    parts = [_windows(shapes, rf"{trunk}\.main\.5\.0") for trunk in trunks]
+    dim, side = parts[0].width, math.isqrt(parts[0].tokens)
+    inputs = zip([first, *passes, "reconstruction"], [dim if shrinks else 3, *(dim * n for n in (2, 3, 4, 5, 5))])
+    yield {
+        "net_type": "rvrt",
+        "upscale": 1 if shrinks else 4,
+        "window_size": [parts[1].tokens // side**2, side, side],
+        "num_blocks": [len(_numbers(shapes, rf"{trunk}\.main\.5\.(\d+)\..*")) for trunk in trunks],
+        "depths": [part.blocks for part in parts],
+        "embed_dims": [part.width for part in parts],
+        "num_heads": [part.heads for part in parts],
+        "inputconv_groups": [channels // shapes[f"{trunk}.main.1.weight"][1] for trunk, channels in inputs],
+        "nonblind_denoising": shrinks and shapes["feat_extract.1.weight"][1] == 4,
+        "deformable_groups": 1,
+        "attention_heads": 1,
+        "attention_window": [1, shapes["deform_align.backward_1.conv_offset.10.weight"][0] // 4],
+    }
+
+
+def _basicvsr(shapes: Shapes, norm: str) -> Iterator[Section]:
+    blocks = len(_numbers(shapes, r"backward_trunk\.main\.2\.(\d+)\..*"))
+    yield {"net_type": "basicvsr", "num_feat": shapes["fusion.weight"][0], "num_block": blocks, "scale": 4}
+
+
+class _Windows(NamedTuple):
+    blocks: int
+    width: int
+    heads: int
+    tokens: int
+
+
+def _windows(shapes: Shapes, pattern: str) -> _Windows:
+    """Of the video attention blocks whose keys begin with `pattern`. The sizes are those of one that is not mutual."""
+    found = [match[1] for key in shapes if (match := re.fullmatch(rf"({pattern}.*)\.qkv_self\.weight", key))]
+    plain = min(block for block in found if f"{block}.position_bias" not in shapes)
+    width, heads, tokens = (
+        shapes[f"{plain}.{name}"][1]
+        for name in ("qkv_self.weight", "relative_position_bias_table", "relative_position_index")
+    )
+    return _Windows(len(found), width, heads, tokens)
+
+
+UNTOLD = {"rvrt": ("deformable_groups", "attention_heads", "attention_window")}
+"""Options that decide what a network computes, and that no shape shows."""
+
 FAMILIES: dict[str, Callable[[Shapes, str], Iterator[Section]]] = {
     "model.0.weight": _chain,
     "recon_trunk.0.conv1.weight": _msrresnet1,
@@ -192,6 +271,9 @@ FAMILIES: dict[str, Callable[[Shapes, str], Iterator[Section]]] = {
     "m_head.weight": _drunet,
     "p.m_head.weight": _usrnet,
     "layers.0.residual_group.blocks.0.attn.relative_position_bias_table": _swinir,
+    "stage8.0.1.weight": _vrt,
+    "deform_align.backward_1.proj_q.1.weight": _rvrt,
+    "backward_trunk.main.0.weight": _basicvsr,
 }
 
 

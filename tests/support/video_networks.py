@@ -9,7 +9,7 @@ TINY_VIDEO = {
         "window_size": [2, 2, 2],
         "depths": [3, 1, 1, 1, 1, 1, 1, 1],
         "indep_reconsts": [7],
-        "embed_dims": [4] * 8,
+        "embed_dims": [12] * 8,  # a LayerNorm sees a quarter of these, and passes next to no gradient below 3
         "num_heads": [1] * 8,
         "pa_frames": 2,
         "deformable_groups": 1,

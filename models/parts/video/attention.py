@@ -42,7 +42,7 @@ class WindowAttention(nn.Module):
         windows = layout.cut(clip)
         tokens = windows.shape[-2]
         # For a shrunken window this corner holds other offsets than its tokens have. The published weights expect it.
-        bias = self.relative_position_bias_table.T[:, self.relative_position_index[:tokens, :tokens]]
+        bias = self.relative_position_bias_table[self.relative_position_index[:tokens, :tokens]].movedim(-1, 0)
         attended = layout.with_masks(partial(self._among_all, bias), self.qkv_self(windows))
         if self.qkv_mut is not None:
             qkv = self.qkv_mut(windows + self.position_bias.repeat(1, 2, 1))

@@ -1,18 +1,18 @@
 """Options that name the first weights of one part of a network. Whole weights make them needless."""
 
-from typing import Annotated
+from typing import Annotated, get_args
 
 from pydantic.fields import FieldInfo
 
 from kairkit.core.files import user_path
 
-_MARK = object()
-StartingWeights = Annotated[str | None, _MARK]
+_Name = Annotated[str, "starting weights"]
+StartingWeights = _Name | None  # Python 3.10 would wrap an annotated union in another, for a default of None
 """The type of such an option: a file or an address."""
 
 
 def names_starting_weights(field: FieldInfo) -> bool:
-    return _MARK in field.metadata
+    return _Name in get_args(field.annotation)
 
 
 def if_at_hand(name: str | None) -> str | None:
