@@ -138,10 +138,10 @@ def test_one_database_serves_both_sides():
 
 
 def test_a_list_chooses_clips_and_frames():
-    write_numbered("n", ("take 2", "take", "day/x"), file="f{:03}.png")
-    Path("list.txt").write_text("take 4 (8,8,3) 003\nday\\x 3 (8,8,3)\ntake 2\n")
+    write_numbered("n", ("take 2", "take", "day/\xe9"), file="f{:03}.png")
+    Path("list.txt").write_text("take 4 (8,8,3) 003\nday\\e\u0301 3 (8,8,3)\ntake 2\n", encoding="utf-16")
     found = dataset(NOISY, dataroot_gt="n", meta_info_file="list.txt")
-    assert [found[index]["key"] for index in (0, 4, 14)] == ["take/f003", "day/x/f000", "take 2/f007"]
+    assert [found[index]["key"] for index in (0, 4, 14)] == ["take/f003", "day/\xe9/f000", "take 2/f007"]
     assert len(found) == 15 and drawn(found, 3) == {(3, 4, 5), (4, 5, 6)}
 
 
