@@ -47,6 +47,8 @@ def _images_beside_videos(source: Path) -> list[str]:
     logger.addFilter(is_true)
     try:
         return list_images(source)
+    except InputError:  # what ends like an image is none
+        return []
     finally:
         logger.removeFilter(is_true)
 

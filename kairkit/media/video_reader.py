@@ -208,7 +208,12 @@ def _is_rgb(layout: VideoFormat) -> bool:
 
 def _display_matrix(frame: VideoFrame) -> np.ndarray:
     """2 x 2: the point (x, y) is shown at (x, y) @ matrix. FFmpeg counts any stretch into the pixels' aspect."""
-    if (data := frame.side_data.get(pyav().sidedata.sidedata.Type.DISPLAYMATRIX)) is None:
+    try:
+        data = frame.side_data.get(pyav().sidedata.sidedata.Type.DISPLAYMATRIX)
+    except ValueError:  # PyAV 17 lists no side data if it lacks the name of one kind
+        cos, sin = np.cos(np.radians(frame.rotation)), np.sin(np.radians(frame.rotation))
+        return np.array([[cos, -sin], [sin, cos]]).round(6)
+    if data is None:
         return np.eye(2)
     matrix = np.frombuffer(bytes(data), np.int32).reshape(3, 3)[:2, :2].astype(float)
     lengths = np.linalg.norm(matrix, axis=0)

@@ -47,8 +47,8 @@ class _Encoder:
 
 # Without B-frames an MP4 states each frame's own length. A short look ahead keeps few frames in memory.
 _H264 = _Encoder("libx264", 8, {"crf": "14", "bf": "0", "rc-lookahead": "10"})
-# H.264 of 10 bits plays neither in QuickTime nor in most browsers.
-_HEVC = _Encoder("libx265", 10, {"crf": "14", "x265-params": "bframes=0:rc-lookahead=10:log-level=none"})
+# H.264 of 10 bits plays neither in QuickTime nor in most browsers. With cutree, x265 crashes on narrow frames.
+_HEVC = _Encoder("libx265", 10, {"crf": "14", "x265-params": "bframes=0:rc-lookahead=10:cutree=0:log-level=none"})
 _VP9 = _Encoder("libvpx-vp9", 8, {"crf": "14", "b": "0", "cpu-used": "4", "row-mt": "1"}, needs_even_sides=False)
 
 
