@@ -28,6 +28,10 @@ class Demo:
     make_data: Callable[[Path], None] | None
     """Writes the folders `train` and `test`. None: the dataset draws its own samples."""
     changes: dict[str, Any] = field(default_factory=dict)
+    root_key: str = "dataroot"
+    caveat: str = "The data and its labels are synthetic."
+    own_file: str | None = None
+    """Among the data, for `--input`."""
 
     @property
     def restores_photos(self) -> bool:
@@ -47,13 +51,21 @@ UNTRAINED_FEATURES = {
     "train.G_optimizer_lr": 5e-3,
 }
 DEMOS = {
-    "denoising": Demo("denoising/small", demo_data.photos),
-    "sr": Demo("sr/small", demo_data.photos),
-    "gan": Demo("gan/small", demo_data.photos),
+    "denoising": Demo("denoising/small", demo_data.photos, root_key="dataroot_H"),
+    "sr": Demo("sr/small", demo_data.photos, root_key="dataroot_H"),
+    "gan": Demo("gan/small", demo_data.photos, root_key="dataroot_H"),
+    "video": Demo(
+        "video/small", demo_data.photo_pans, steps(600), "dataroot_gt", "Motion and noise are synthetic.", "noisy.mkv"
+    ),
     "classify": Demo("classify/small", demo_data.synthetic_shapes, steps(300)),
     "moco": Demo("moco/small", demo_data.synthetic_shapes, steps(200)),
     "simclr": Demo("simclr/small", demo_data.synthetic_shapes, steps(200)),
-    "burst": Demo("burst/small", demo_data.photo_tiles, {**steps(200), "path.backbone_init_from": None}),
+    "burst": Demo(
+        "burst/small",
+        demo_data.photo_tiles,
+        {**steps(200), "path.backbone_init_from": None},
+        caveat="The noise is synthetic.",
+    ),
     "clips": Demo("clips/small_rnn", demo_data.synthetic_videos, steps(800) | UNTRAINED_FEATURES),
     "grounding": Demo("grounding/small", None, steps(600)),
 }
@@ -97,8 +109,7 @@ def main(argv: list[str] | None = None) -> int:
         if not (data / ".complete").exists():
             demo.make_data(data)
             (data / ".complete").touch()
-        key = "dataroot_H" if demo.restores_photos else "dataroot"
-        changes |= {f"datasets.{part}.{key}": (data / part).as_posix() for part in ("train", "test")}
+        changes |= {f"datasets.{part}.{demo.root_key}": (data / part).as_posix() for part in ("train", "test")}
     assignments = [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in changes.items()]
     recipe = kairkit.ROOT / "options" / f"{demo.recipe}.json"
     flags = [
@@ -111,10 +122,12 @@ def main(argv: list[str] | None = None) -> int:
 
     run(main_train, *flags)
     run(main_test, *flags, *(["--output", run_folder] if demo.restores_photos else []))
+    if demo.own_file:
+        run(main_test, *flags, "--input", data / demo.own_file, "--output", run_folder / "restored")
     if demo.restores_photos:
         compare_with_input(run_folder)
     else:
-        print("\nThe data and its labels are synthetic." if args.task != "burst" else "\nThe noise is synthetic.")
+        print(f"\n{demo.caveat}")
     print(f"Curves and pictures, for a browser: {run_folder / 'report.html'}")
     return 0
 

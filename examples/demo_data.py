@@ -1,5 +1,6 @@
 """Data for the demos that needs no download: scikit-image's photos, and synthetic drawings of shapes."""
 
+from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 
@@ -15,6 +16,8 @@ PHOTOS = {
 CORNERS = {"triangle": 3, "square": 4, "circle": 24, "star": 10}
 MOTIONS = {"rising": (0, -1), "falling": (0, 1), "leftward": (-1, 0), "rightward": (1, 0)}
 
+_PAN_SIDE = 160
+
 
 def photos(folder: Path) -> None:
     for part, names in PHOTOS.items():
@@ -29,6 +32,19 @@ def photo_tiles(folder: Path) -> None:
             photo = cv2.resize(_photo(name), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
             for row, column in np.ndindex(photo.shape[0] // 32, photo.shape[1] // 32):
                 write_image(folder / part / f"{name}_{row}_{column}.png", photo[32 * row :, 32 * column :][:32, :32])
+
+
+def photo_pans(folder: Path) -> None:
+    """Clips in which a camera drifts over each photo, and `noisy.mkv`, a longer one with noise."""
+    rng = np.random.default_rng(0)
+    for part, names in PHOTOS.items():
+        for name in names:
+            for number, frame in enumerate(_pan(name, rng.uniform(-1.5, 1.5, 2), 16)):
+                write_image(folder / part / name / f"{number:02}.png", frame)
+    video = cv2.VideoWriter(str(folder / "noisy.mkv"), cv2.VideoWriter.fourcc(*"FFV1"), 24, (_PAN_SIDE, _PAN_SIDE))
+    for frame in _pan(PHOTOS["test"][0], np.array([0.7, 0.4]), 72):
+        video.write((frame[..., ::-1] + rng.normal(0, 25, frame.shape)).round().clip(0, 255).astype(np.uint8))
+    video.release()
 
 
 def synthetic_shapes(folder: Path) -> None:
@@ -58,6 +74,12 @@ def synthetic_videos(folder: Path) -> None:
 
 def _photo(name: str) -> np.ndarray:
     return read_image(str(files("skimage") / "data" / f"{name}.png"))
+
+
+def _pan(name: str, velocity: np.ndarray, length: int) -> Iterator[np.ndarray]:
+    photo = cv2.resize(_photo(name), None, fx=0.6, fy=0.6, interpolation=cv2.INTER_AREA)
+    for time in np.arange(length) - length / 2:
+        yield cv2.getRectSubPix(photo, (_PAN_SIDE, _PAN_SIDE), np.array(photo.shape[1::-1]) / 2 + time * velocity)
 
 
 def _colours(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

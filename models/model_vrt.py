@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
@@ -105,6 +106,11 @@ class ModelVRT(ModelPlain):
 
     def describe_protocol(self) -> str:
         return "; ".join([describe_scores(self.opt), *self._protocol.describe(self.test_options)])
+
+    def example_input(self) -> dict[str, Tensor]:
+        limits = self._runner(x8=False).limits
+        shape = 1, limits.interpolates_from or 4, limits.in_channels or 3, 32, 32
+        return {"L": torch.rand(shape, generator=torch.Generator().manual_seed(0))}
 
     def predict(self, request: Request) -> int:
         return photos.restore_clips(self, request, self._for_clips())

@@ -118,7 +118,8 @@ class Checker:
             return  # the class that would know this key is itself in doubt
         users = self.users_class.get(path) or (read_by_task and self.users_class.get(()))
         if not users and key in self._keys_of_other_parts(path):
-            logger.warning(self._describe((*path, key), "has no effect, as none of the chosen parts reads it."))
+            if (self._section(path) or {})[key] is not None:  # null takes back what a file has inherited
+                logger.warning(self._describe((*path, key), "has no effect, as none of the chosen parts reads it."))
             return
         guess = nearest(key, self.known[path], _MISSPELT) or _swapped(key, self.known[path])
         if guess and not users and guess != "device":  # files older than that key hold `devices` or `device_id`

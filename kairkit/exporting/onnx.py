@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from kairkit.core.errors import InputError, import_extra, raise_if_out_of_memory
 from kairkit.exporting.calls import Call, HookAsNetwork
-from kairkit.nn.limits import limits_of
+from kairkit.nn.limits import ClipLimits, limits_of
 from kairkit.nn.onnx import constants_of, tensors_of
 from kairkit.nn.padding import pad_to_multiple
 from kairkit.weights.tensorfile import DESCRIPTION_KEY
@@ -42,6 +42,8 @@ class _Graph(nn.Module):
 def require_exportable(network: nn.Module) -> None:
     if reason := getattr(network, "onnx_obstacle", None):
         raise InputError(reason)
+    if isinstance(limits_of(network), ClipLimits):
+        raise InputError("it loops over a clip's frames, so that a graph would take clips of one length alone")
     for module in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(module, "onnx", "Export to ONNX")
 

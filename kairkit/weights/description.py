@@ -31,12 +31,17 @@ _UNSEEN = {
     "act_mode": _Unseen("in testing", lambda mode: str(mode)[-1:].lower()),  # a BatchNorm may have been folded since
     "img_range": _Unseen("in testing"),
     **{key: _Unseen("in testing") for key in ("input_range", "act_type", "res_scale", "rgb_mean")},
+    **{key: _Unseen("in testing") for key in ("attention_heads", "attention_window", "deformable_groups")},
     **{key: _Unseen("in testing", lambda values: values or ()) for key in ("input_mean", "input_std")},
     "backbone.variant": _Unseen("always", lambda name: str(name).startswith("tf")),  # folding and rounding keep it
     **{f"backbone.{key}": _Unseen("always") for key in ("stride_on", "padding", "bn_eps", "strides", "downsample")},
 }
 _ONLY_IN_TRAINING = {f"backbone.{key}" for key in ("frozen", "pretrained", "calibration_batches")}
-_HARMLESS = {"use_checkpoint", "drop_path_rate", "dropout"}  # they change neither the weights nor their use
+# These change neither the weights nor their use.
+_HARMLESS = {
+    *("use_checkpoint", "drop_path_rate", "dropout", "cpu_cache_length"),
+    *("use_checkpoint_attn", "use_checkpoint_ffn", "no_checkpoint_attn_blocks", "no_checkpoint_ffn_blocks"),
+}
 _compared: WeakKeyDictionary[nn.Module, set[str]] = WeakKeyDictionary()  # several layers of loading ask
 
 

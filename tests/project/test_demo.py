@@ -5,9 +5,10 @@ import sys
 import pytest
 
 from kairkit.media.imageio import read_image
+from kairkit.media.video import count_frames
 from tests.support.harness import ROOT, Project
 
-TASKS = ["denoising", "sr", "gan", "classify", "moco", "simclr", "burst", "clips", "grounding"]
+TASKS = ["denoising", "sr", "gan", "video", "classify", "moco", "simclr", "burst", "clips", "grounding"]
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +27,8 @@ def test_a_demo_trains_tests_and_points_to_its_pictures(task, folder, monkeypatc
     last = json.loads((folder / "demo" / task / "metrics.jsonl").read_text().splitlines()[-1])
     assert (last["step"], last["phase"]) == (2, "test")
     assert (folder / text.split()[-1]).name == "report.html" and (folder / text.split()[-1]).is_file()
+    if task == "video":
+        assert count_frames(str(folder / "demo/video/restored/noisy.mkv")) == 72
     if task in TASKS[:3]:
         assert read_image(folder / "demo" / task / "before_after.png").shape[1] > 3 * 400
         restored = float(re.search(r"restored ([\d.]+) dB", text)[1])

@@ -20,6 +20,8 @@ from kairkit.run.report.curves import MOST_POINTS, Curves
 from kairkit.run.report.gallery import gallery
 from kairkit.run.report.html import read_data
 from tests.support.harness import USER, draw_photos
+from tests.support.video_data import draw_clip, write_clips
+from tests.support.video_task import video_project
 
 MARKUP = "</script><!--<img src=x onerror=document.title='ran'>$data &amp; \u2028é"
 FILE_NAME = "&lt;b&gt; 'é' ${x}.png" if os.name == "nt" else "<img src=x onerror=document.title='ran'>.png"
@@ -217,6 +219,33 @@ def page():
         options.add_argument(flag)
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as started:
         yield Page(started)
+
+
+def test_in_a_browser_a_clip_moves_with_its_input_until_it_is_paused(tmp_path, page):
+    project = video_project(tmp_path)
+    write_clips(tmp_path / "test", ["first"], 14, (160, 160))
+    project.train({"train.total_iter": 1, "train.E_decay": 0}).ok()
+    sample = report(project)["galleries"][0]["samples"][0]
+    output, before, target = (pixels(picture).reshape(12, 160, 160, 3) for picture in sample["pictures"])
+    assert np.array_equal(target[..., ::-1], draw_clip("first", 14, (160, 160))[1:13])
+    page.open(project).assert_sound()
+    frame, button, seen = page.all(".compare")[0], page.all(".play")[0], set()
+
+    def frames_shown():
+        """On each side of the slider. The screen doubles each pixel."""
+        screen = cv2.imdecode(np.frombuffer(frame.screenshot_as_png, np.uint8), cv2.IMREAD_COLOR)[::2, ::2]
+        sides = (before, np.s_[100:130, 20:50]), (output, np.s_[100:130, 110:140])
+        return [n for clip, patch in sides for n in range(12) if np.array_equal(clip[n][patch], screen[patch])]
+
+    for _ in range(20):
+        button.click()
+        left, right = frames_shown()
+        assert button.text == "Play" and frames_shown() == [left, left] == [right, right]
+        if len(seen := seen | {left}) > 1:
+            break
+        button.click()
+        page.driver.execute_async_script("setTimeout(arguments[0], 150)")
+    assert len(seen) > 1
 
 
 def test_in_a_browser_the_curves_are_drawn_and_the_slider_moves(project, page):

@@ -3,6 +3,7 @@
 from tests.support.contrastive_parts import CONVNET, class_project
 from tests.support.harness import Project, draw_photos
 from tests.support.setups import BATCHNORM, SETUPS
+from tests.support.video_task import video_project
 from tests.support.videos import draw_videos
 
 _EVERY_PART = {
@@ -53,6 +54,10 @@ def _clips(name, folder):
     return _project(name, folder, data, {"net_type": "rnn", "hidden": 4}), {}, ["--input", "videos"]
 
 
+def _video(name, folder):
+    return video_project(folder), {"train.fix_keys": ["head"], "train.fix_iter": 3}, ["--input", "test"]
+
+
 def _grounding(name, folder):
     draw_photos(folder / "own", 1)
     netG = {"net_type": "zsgnet", "levels": [5, 5], "nc": 4, "nb": 1, "emb_dim": 4, "lstm_dim": 4}
@@ -70,6 +75,7 @@ _MAKERS = {
     **dict.fromkeys(("plain", "plain2", "plain4", "gan"), _restoration),
     **dict.fromkeys(("classify", "moco", "simclr", "burst"), _classes),
     "neighbors": _neighbors,
+    "vrt": _video,
     "clips": _clips,
     "grounding": _grounding,
 }
