@@ -52,7 +52,7 @@ def prepare(folder: Path, counts: list[int], height: int, width: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--frames", type=int, default=100, help="N, which should be at least two of the model's chunks")
-    parser.add_argument("--size", type=int, nargs=2, default=(160, 96), metavar=("WIDTH", "HEIGHT"))
+    parser.add_argument("--size", type=int, nargs=2, default=(320, 180), metavar=("WIDTH", "HEIGHT"))
     arguments = parser.parse_args()
     if not hasattr(os, "wait4"):
         raise SystemExit("This benchmark reads peak memory as Linux and macOS report it.")

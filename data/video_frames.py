@@ -1,5 +1,6 @@
 """From decoded frames to a clip's tensor, T x C x h x w. Noise levels are on the 0-255 scale."""
 
+import functools
 import random
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -48,13 +49,18 @@ def with_test_noise(clip: Tensor, level: float) -> Tensor:
 
 
 def with_new_noise(clip: Tensor, level: float) -> Tensor:
-    """The same for training. Noise is most of a sample's cost, and OpenCV draws it in two thirds of torch's time."""
+    """The same for training. Drawing Gaussian values would be half of a sample's cost, so they come from a table."""
     noisy = np.empty((len(clip), 4, *clip.shape[2:]), np.float32)
-    mean, deviation = np.zeros(1), np.full(1, level / 255)
-    cv2.setRNGSeed(random.getrandbits(31))
-    cv2.randn(np.empty(8, np.float32), mean, deviation)  # the first values are little more than the seed
+    values, bits = _quantiles() * np.float32(level / 255), np.random.PCG64(random.getrandbits(64))
     for frame, clean in zip(noisy, clip.numpy()):
-        cv2.randn(frame[:3].reshape(-1, frame.shape[2]), mean, deviation)
+        places = bits.random_raw(-(-clean.size // 4)).view(np.uint16)[: clean.size]
+        values.take(places.reshape(clean.shape), out=frame[:3], mode="wrap")  # the default mode copies `out`
         frame[:3] += clean
         frame[3] = level / 255
     return torch.from_numpy(noisy)
+
+
+@functools.cache
+def _quantiles() -> np.ndarray:
+    """65,536 equally likely values of the standard Gaussian, which reach 4.3."""
+    return torch.special.ndtri((torch.arange(2**16).double() + 0.5) / 2**16).float().numpy()

@@ -10,11 +10,11 @@ import numpy as np
 from tqdm import tqdm
 
 from kairkit.core.errors import InputError, some
-from kairkit.core.folders import all_files, suffix_of
+from kairkit.core.folders import all_files
 from kairkit.inference.frames import RestorePictures
 from kairkit.inference.outputs import SOFTWARE
 from kairkit.media.containers import is_video, pyav
-from kairkit.media.listing import READ_SUFFIXES, list_images
+from kairkit.media.listing import images_beside, list_images
 from kairkit.media.picture import Picture
 from kairkit.media.video_reader import Span, open_video
 from kairkit.media.video_writer import write_video
@@ -27,9 +27,7 @@ def list_inputs(source: Path) -> list[str]:
     files = all_files(str(source)) if source.is_dir() else [str(source)] * source.is_file()
     if not (videos := list(filter(is_video, files))):
         return list_images(source)
-    images = _images_beside_videos(source) if any(suffix_of(path) in READ_SUFFIXES for path in files) else []
-    if others := [path for path in files if not is_video(path) and suffix_of(path) not in READ_SUFFIXES]:
-        logger.info(f"Passed over, as neither images nor videos: {some(others, 3)}")
+    images = images_beside(source, set(videos)) if source.is_dir() else []
     try:
         pyav()
     except InputError as error:
@@ -38,19 +36,6 @@ def list_inputs(source: Path) -> list[str]:
         logger.warning(f"Passed over: {some(videos, 3)}. {error}")
         return images
     return images + videos
-
-
-def _images_beside_videos(source: Path) -> list[str]:
-    def is_true(record: logging.LogRecord) -> bool:
-        return not record.getMessage().startswith(f"Passed over in {source}")  # it would name the videos
-
-    logger.addFilter(is_true)
-    try:
-        return list_images(source)
-    except InputError:  # what ends like an image is none
-        return []
-    finally:
-        logger.removeFilter(is_true)
 
 
 def restore_video(

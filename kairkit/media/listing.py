@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from enum import IntEnum
@@ -70,7 +70,15 @@ def _images_in_database(root: str) -> list[str]:
     return sorted(os.path.join(root, os.path.normpath(name)) for name in names)
 
 
-def _images_under(root: StrPath, subfolders: bool) -> list[str]:
+def images_beside(root: StrPath, taken: Collection[str]) -> list[str]:
+    """The images under a root, which may have none. The files that are `taken` otherwise are not passed over."""
+    try:
+        return _images_under(root, True, taken)
+    except InputError:
+        return []
+
+
+def _images_under(root: StrPath, subfolders: bool, taken: Collection[str] = ()) -> list[str]:
     if lmdb.is_lmdb(root):
         return _images_in_database(os.fspath(root))
     paths, others = sort_files(root, IMAGE_SUFFIXES if is_first_edition() else READ_SUFFIXES, subfolders)
@@ -81,7 +89,7 @@ def _images_under(root: StrPath, subfolders: bool) -> list[str]:
         raise InputError(f"{root} holds no images: {some(paths, 3)} hold pickles, or arrays that are no pictures.")
     if strays:
         logger.warning(f"Passed over, as arrays that do not look like images: {some(sorted(strays))}")
-    _announce_others(root, others)
+    _announce_others(root, [path for path in others if path not in taken])
     return [path for path in paths if path not in strays]
 
 

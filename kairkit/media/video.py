@@ -1,4 +1,4 @@
-"""The one video reader. A clip is a video file or a folder of numbered frames, and its frames are 8-bit RGB."""
+"""Reading a dataset's clips, as 8-bit RGB. A clip is a video file, which OpenCV reads, or a folder of frames."""
 
 import logging
 import os

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 
 import cv2
 import numpy as np
@@ -14,6 +15,7 @@ from kairkit.core.moved import MOVED
 from models.select_network import build_network
 from tests.forks.conftest import Fork
 from tests.support.harness import ROOT, Project, assignments, draw_photos
+from tests.support.video_data import write_clips
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SCRIPTS = {f"main_{name}.py": f"main_{name}" for name in ("train", "test", "export")}
@@ -44,6 +46,9 @@ def draw_stand_ins(folder):
         for frame in frames:
             video.write(frame)
         video.release()
+    for name in ("train", "test"):
+        write_clips(folder / "clips" / name, [name], 10, (48, 48))
+    shutil.copy(folder / "videos/val/cat/0.avi", folder / "clip.mp4")
     compact = build_network({"net_type": "SRVGGNetCompact", "num_conv": 32})
     torch.save({"params": compact.state_dict()}, folder / "realesr-general-x4v3.pth")
     torch.save(build_network({"net_type": "imdn"}).state_dict(), folder / "imdn_baseline.pth")
