@@ -16,8 +16,8 @@ from kairkit.core.errors import InputError, some
 from .dataset_base import Roots, Sample
 from .dataset_video import Selection, VideoDataset
 from .video_frames import clip_tensor, with_level, with_test_noise
-from .video_sources import Clip, EndingOptions, VideoOptions, stem_of
-from .vimeo import MIDDLE, VimeoOptions, find_septuplets
+from .video_sources import EndingOptions, VideoOptions, stem_of
+from .vimeo import MIDDLE, VimeoDataset, VimeoOptions
 
 _NEIGHBOURS = (-3, -1, 1, 3)
 
@@ -129,18 +129,10 @@ class SingleVideoRecurrentTestDataset(VideoRecurrentTestDataset):
     Options = InputClipOptions
 
 
-class VideoTestVimeo90KDataset(VideoTestDataset):
+class VideoTestVimeo90KDataset(VimeoDataset, VideoTestDataset):
     """A sample is a Vimeo clip, and H its fourth frame alone. `centre` says which frames of L show that one."""
 
     Options = VimeoTestOptions
-    n_surveyed = 100
-
-    @classmethod
-    def list_clips(cls, options: VimeoOptions) -> list[Clip]:
-        return find_septuplets(options)
-
-    def checked(self, clip: Clip) -> Clip:
-        return clip
 
     @property
     def places(self) -> list[int]:

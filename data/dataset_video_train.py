@@ -20,7 +20,7 @@ from .dataset_restoration import require_multiple
 from .dataset_video import Selection, VideoDataset
 from .video_frames import Orientation, clip_tensor, with_new_noise
 from .video_sources import Clip, EndingOptions, VideoOptions, find_clips, listed_frames, stem_of
-from .vimeo import MIDDLE, VimeoOptions, find_septuplets
+from .vimeo import MIDDLE, VimeoDataset, VimeoOptions
 
 _HELD_OUT = {"REDS4": {"000", "011", "015", "020"}, "official": {str(number) for number in range(240, 270)}}
 _JITTER = 0.05
@@ -236,17 +236,8 @@ class VideoRecurrentTrainNonblindDenoisingDataset(VideoRecurrentTrainDataset):
         return {"L": with_new_noise(sample["H"], level), **sample}
 
 
-class VimeoPatchDataset(VideoTrainDataset):
+class VimeoPatchDataset(VimeoDataset, VideoTrainDataset):
     """One sample for each clip of seven frames."""
-
-    n_surveyed = 100
-
-    @classmethod
-    def list_clips(cls, options: VimeoOptions) -> list[Clip]:
-        return find_septuplets(options)
-
-    def checked(self, clip: Clip) -> Clip:
-        return clip
 
     @property
     def n_items(self) -> int:

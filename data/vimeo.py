@@ -12,6 +12,7 @@ from kairkit.media.clips import clip_name, named_clips
 from kairkit.media.lists import read_clip_list
 from kairkit.media.lmdb import is_lmdb
 
+from .dataset_video import VideoDataset
 from .video_sources import Clip, VideoOptions
 
 LENGTH, MIDDLE = 7, 3
@@ -57,6 +58,19 @@ class _Septuplet(Sequence[str]):
 
     def __getitem__(self, place: Any) -> Any:
         return self._folder + _FILES[place]
+
+
+class VimeoDataset(VideoDataset):
+    """Its clips' frames are named by the layout, so that a start need not list 90,000 folders."""
+
+    n_surveyed = 100
+
+    @classmethod
+    def list_clips(cls, options: VimeoOptions) -> list[Clip]:
+        return find_septuplets(options)
+
+    def checked(self, clip: Clip) -> Clip:
+        return clip
 
 
 def find_septuplets(options: VimeoOptions) -> list[Clip]:

@@ -55,7 +55,7 @@ DEMOS = {
     "sr": Demo("sr/small", demo_data.photos, root_key="dataroot_H"),
     "gan": Demo("gan/small", demo_data.photos, root_key="dataroot_H"),
     "video": Demo(
-        "video/small", demo_data.photo_pans, steps(600), "dataroot_gt", "Motion and noise are synthetic.", "noisy.mkv"
+        "video/small", demo_data.photo_pans, steps(600), "dataroot_gt", "Motion and noise are synthetic.", "noisy.avi"
     ),
     "classify": Demo("classify/small", demo_data.synthetic_shapes, steps(300)),
     "moco": Demo("moco/small", demo_data.synthetic_shapes, steps(200)),

@@ -35,13 +35,13 @@ def photo_tiles(folder: Path) -> None:
 
 
 def photo_pans(folder: Path) -> None:
-    """Clips in which a camera drifts over each photo, and `noisy.mkv`, a longer one with noise."""
+    """Clips in which a camera drifts over each photo, and `noisy.avi`, a longer one with noise."""
     rng = np.random.default_rng(0)
     for part, names in PHOTOS.items():
         for name in names:
             for number, frame in enumerate(_pan(name, rng.uniform(-1.5, 1.5, 2), 16)):
                 write_image(folder / part / name / f"{number:02}.png", frame)
-    video = cv2.VideoWriter(str(folder / "noisy.mkv"), cv2.VideoWriter.fourcc(*"FFV1"), 24, (_PAN_SIDE, _PAN_SIDE))
+    video = cv2.VideoWriter(str(folder / "noisy.avi"), cv2.VideoWriter.fourcc(*"HFYU"), 24, (_PAN_SIDE, _PAN_SIDE))
     for frame in _pan(PHOTOS["test"][0], np.array([0.7, 0.4]), 72):
         video.write((frame[..., ::-1] + rng.normal(0, 25, frame.shape)).round().clip(0, 255).astype(np.uint8))
     video.release()

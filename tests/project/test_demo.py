@@ -28,7 +28,7 @@ def test_a_demo_trains_tests_and_points_to_its_pictures(task, folder, monkeypatc
     assert (last["step"], last["phase"]) == (2, "test")
     assert (folder / text.split()[-1]).name == "report.html" and (folder / text.split()[-1]).is_file()
     if task == "video":
-        assert count_frames(str(folder / "demo/video/restored/noisy.mkv")) == 72
+        assert count_frames(str(folder / "demo/video/restored/noisy.mp4")) == 72
     if task in TASKS[:3]:
         assert read_image(folder / "demo" / task / "before_after.png").shape[1] > 3 * 400
         restored = float(re.search(r"restored ([\d.]+) dB", text)[1])
