@@ -62,6 +62,10 @@ class ModelVRT(ModelPlain):
         for key in (key for key in keys if not any(key in name for name in named)):
             logger.warning(f'train.fix_keys: no parameter of netG has "{key}" in its name.')
         self._slow = [weight for name, weight in named.items() if any(key in name for key in keys)]
+        if self._slow and self._fix.iter > 1:
+            logger.info(
+                f"{len(self._slow)} of netG's {len(named)} tensors do not train before step {self._fix.iter:,}."
+            )
         at_own_rate = self._slow if self._fix.lr_mul != 1 else []
         self.G_optimizer = build_optimizer([self.netG], self.opt_train, "G", at_own_rate, self._fix.lr_mul)
 

@@ -88,6 +88,16 @@ def _scale_options(factory: Any) -> list[type[Options]]:
     return [options for options in SCALE_OPTIONS if own.isdisjoint(options.model_fields)]
 
 
+VIDEO_NETWORKS = Registry(
+    "video network",
+    {
+        "vrt": "kairkit.models.network_vrt:VRT",
+        "rvrt": "kairkit.models.network_rvrt:RVRT",
+        "basicvsr": "kairkit.models.network_basicvsr:BasicVSR",
+        "align_merge": "kairkit.models.network_align_merge:AlignMerge",
+    },
+    network_declarations,
+)
 NETWORKS = Registry(
     "network",
     {
@@ -115,19 +125,10 @@ NETWORKS = Registry(
         "spandrel": "kairkit.models.network_spandrel:SpandrelNetwork",
     },
     _restorer_declarations,
+    elsewhere=dict.fromkeys(VIDEO_NETWORKS.entries, '"model": "vrt"'),
 )
 CLASSIFIERS = Registry(
     "classifier", {"classifier": "kairkit.models.network_classifier:Classifier"}, network_declarations
-)
-VIDEO_NETWORKS = Registry(
-    "video network",
-    {
-        "vrt": "kairkit.models.network_vrt:VRT",
-        "rvrt": "kairkit.models.network_rvrt:RVRT",
-        "basicvsr": "kairkit.models.network_basicvsr:BasicVSR",
-        "align_merge": "kairkit.models.network_align_merge:AlignMerge",
-    },
-    network_declarations,
 )
 DISCRIMINATORS = Registry(
     "discriminator",

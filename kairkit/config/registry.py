@@ -25,14 +25,20 @@ class Registry:
         kind: What messages call an entry, such as "network".
         entries: Name to `module:Class`.
         declares: The options that a class reads, with paths relative to the section that names it.
+        elsewhere: Names of another registry, in lower case, each with the option that it needs.
     """
 
     def __init__(
-        self, kind: str, entries: Mapping[str, str], declares: Callable[[Any], Iterable[Declaration]] = lambda _: ()
+        self,
+        kind: str,
+        entries: Mapping[str, str],
+        declares: Callable[[Any], Iterable[Declaration]] = lambda _: (),
+        elsewhere: Mapping[str, str] | None = None,
     ) -> None:
         self.kind = kind
         self.entries = dict(entries)
         self.declares = declares
+        self._elsewhere = elsewhere or {}
 
     def resolve(self, name: object) -> Any:
         if isinstance(name, str) and is_reference(name):
@@ -40,6 +46,8 @@ class Registry:
         if known := self.built_in(name):
             module, _, attribute = self.entries[known].partition(":")
             return attrgetter(attribute)(importlib.import_module(module))
+        if needed := self._elsewhere.get(str(name).lower()):
+            raise UnknownName(f'"{name}" needs {needed}.')
         hint = did_you_mean(str(name), self.entries, f"Built in: {', '.join(self.entries)}.")
         raise UnknownName(f'there is no {self.kind} "{name}".{hint} One of your own is named as "file.py:Name".')
 

@@ -131,6 +131,8 @@ def require_same_shape(E: Tensor, H: Tensor) -> None:
         raise InputError(
             f"netG gives {given}, but the target is {wanted}. "
             "Make `scale`, `n_channels` and the dataset_type agree with netG's scale and output channels."
+            + " An interpolating network needs a target of one frame, and any other one for each."
+            * (E.ndim == 5)
         )
 
 

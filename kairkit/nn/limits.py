@@ -31,6 +31,12 @@ class ClipLimits(Limits):
     interpolates_from: int | None = None
     """The network takes exactly so many frames, and gives only the one that lies midway between them."""
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.frames, Limits):
+            raise ValueError(
+                f"ClipLimits takes frames=Limits(multiple=..., minimum=..., reach=...), not {self.frames!r}"
+            )
+
 
 def limits_of(network: object) -> Limits:
     """A bare network's limits. One that states none is taken to accept any size."""

@@ -162,6 +162,8 @@ def test_an_interpolator_gives_a_frame_between_each_two(length, taken):
 
 
 def test_other_numbers_of_frames_are_refused():
+    with pytest.raises(ValueError, match="frames=Limits"):
+        ClipLimits(frames=4)
     with pytest.raises(InputError, match="interpolates from 4 frames, but the test set gives 7"):
         scored(lambda x: x[:, :1], numbered(7), ClipLimits(interpolates_from=4))
     with pytest.raises(InputError, match="should give a frame for each"):

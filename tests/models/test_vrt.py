@@ -201,6 +201,8 @@ def test_built_in_losses_take_frames_and_the_users_own_take_clips(project):
 
 def test_data_that_does_not_suit_the_network_is_refused(project):
     project.train({"datasets.test.sigma": 0, "datasets.test.dataroot_lq": "test"}).refused("takes 4 channels", "sigma")
+    project.train({"datasets.train.gt_size": 12}).refused("multiple of 8, not 12", "gt_size")
+    project.train({"model": "plain"}).refused('needs "model": "vrt"')
     project.replace(datasets={"train": {"dataset_type": "dncnn", "dataroot_H": "train", "H_size": 16}})
     project.train().refused("takes clips", "video dataset_type")
 

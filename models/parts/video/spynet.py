@@ -19,7 +19,7 @@ _LEVELS = 6
 _COARSEST = 2 ** (_LEVELS - 1)
 _WHERE_TO_GET = (
     "Get spynet_sintel_final-3d2a1287.pth from https://github.com/JingyunLiang/VRT/releases, and name the file or its "
-    "address. With null, the flow is learnt from scratch."
+    "address. With null, the flow is learnt from scratch: then also set train.fix_iter to 0."
 )
 
 
