@@ -45,11 +45,13 @@ class ModelVRT(ModelPlain):
     )
     generators = VIDEO_NETWORKS
     restores_clips = True
+    not_saved = ("_holds",)  # so that a resume sets the flags anew, by its own options
 
     def __init__(self, opt: dict[str, Any]) -> None:
         super().__init__(opt)
         self._fix, self._protocol = SlowOptions.read(self.opt_train, "fix_", "train"), ProtocolOptions.of(opt)
-        self._slow: list[nn.Parameter] = []
+        self._weights: list[tuple[nn.Parameter, bool]] = []  # each that trains, and whether it is slow
+        self._holds: bool | None = None
 
     def define_loss(self) -> None:
         super().define_loss()
@@ -61,22 +63,21 @@ class ModelVRT(ModelPlain):
         keys = self._fix.keys if self._fix.iter else []
         for key in (key for key in keys if not any(key in name for name in named)):
             logger.warning(f'train.fix_keys: no parameter of netG has "{key}" in its name.')
-        self._slow = [weight for name, weight in named.items() if any(key in name for key in keys)]
-        if self._slow and self._fix.iter > 1:
-            logger.info(
-                f"{len(self._slow)} of netG's {len(named)} tensors do not train before step {self._fix.iter:,}."
-            )
-        at_own_rate = self._slow if self._fix.lr_mul != 1 else []
-        self.G_optimizer = build_optimizer([self.netG], self.opt_train, "G", at_own_rate, self._fix.lr_mul)
+        self._weights, self._holds = [(w, any(key in name for key in keys)) for name, w in named.items()], None
+        slow, factor = [weight for weight, is_slow in self._weights if is_slow], self._fix.lr_mul
+        if slow and self._fix.iter > 1:
+            logger.info(f"{len(slow)} of netG's {len(named)} tensors do not train before step {self._fix.iter:,}.")
+        self.G_optimizer = build_optimizer([self.netG], self.opt_train, "G", slow if factor != 1 else [], factor)
 
     def update_learning_rate(self, n: int) -> None:
         super().update_learning_rate(n)
         self._hold_slow(n < self._fix.iter)
 
-    def _hold_slow(self, held: bool) -> None:
-        if self._slow and self._slow[0].requires_grad == held:
-            for parameter in self._slow:
-                parameter.requires_grad_(not held)
+    def _hold_slow(self, holds: bool) -> None:
+        if holds != self._holds:
+            self._holds = holds
+            for weight, is_slow in self._weights:
+                weight.requires_grad_(not (is_slow and holds))
             if isinstance(self.netG, Wrapper):
                 self.netG.disconnect()
 

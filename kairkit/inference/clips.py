@@ -103,6 +103,8 @@ class ClipRunner:
             return self._in_tiles(feed(torch.stack(held)[None]), ProtocolOptions())[0]
 
         if count := self.limits.interpolates_from:
+            if count % 2:
+                raise InputError(f"netG gives the middle one of {count} frames, which lies between no two of a video.")
             return ClipRestorer(partial(_interpolated, forward, count=count), interpolates=True)
         return ClipRestorer(partial(_in_fading_chunks, forward, cutting=self._cutting()))
 

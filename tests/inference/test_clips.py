@@ -166,5 +166,7 @@ def test_other_numbers_of_frames_are_refused():
         ClipLimits(frames=4)
     with pytest.raises(InputError, match="interpolates from 4 frames, but the test set gives 7"):
         scored(lambda x: x[:, :1], numbered(7), ClipLimits(interpolates_from=4))
+    with pytest.raises(InputError, match="between no two"):
+        streamed(lambda x: x[:, :1], numbered(7), ClipLimits(interpolates_from=3))
     with pytest.raises(InputError, match="should give a frame for each"):
         scored(lambda x: x[:, :1], numbered(7), Limits())

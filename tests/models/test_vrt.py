@@ -91,6 +91,14 @@ def test_a_resume_is_exact_on_each_side_of_the_release(project):
     project.assert_same_run(4)
 
 
+def test_a_resume_with_other_slow_keys_releases_the_old_ones(project):
+    changes = SLOW | {"train.fix_iter": 9, "train.fix_lr_mul": 1}
+    project.train(changes | {"train.total_iter": 2}).ok()
+    project.train(changes | {"train.fix_keys": ["trust"]}).ok()
+    before, after = project.load("2_G.pth"), project.load("4_G.pth")
+    assert [key for key in before if torch.equal(before[key], after[key])] == ["trust"]
+
+
 def test_two_ranks_cross_the_release_as_one_does_and_resume_exactly(project):
     changes = SLOW | {"use_static_graph": True, "train.total_iter": 5, "train.G_optimizer_type": "sgd"}
     changes |= {"train.G_optimizer_lr": 0.1, "train.fix_lr_mul": 20, "val.save_img": True}

@@ -8,7 +8,6 @@ import cv2
 import numpy as np
 
 from kairkit.media.imageio import write_image
-from tests.support.basicsr import pack
 
 VIMEO_CLIPS = ("00001/0001", "00001/0002", "00002/0001")
 
@@ -34,6 +33,8 @@ def write_clips(root, names=("a", "b"), count=8, size=(16, 24), scale=1, seed=0,
                 path = Path(name, file.format(number))
                 write_image(loose / path.with_suffix(".png") if root.suffix == ".lmdb" else root / path, frame)
         if root.suffix == ".lmdb":
+            from tests.support.basicsr import pack  # needs an extra, which the GPU check does without
+
             pack(Path(loose), root, listed=False)
     return root
 
