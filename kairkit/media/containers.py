@@ -46,9 +46,10 @@ def unreadable(path: Path, cause: str) -> InputError:
 
 @contextmanager
 def naming_faults(path: Path, cause: str) -> Iterator[None]:
+    faults = pyav().FFmpegError, OSError  # now: the collector may close a generator in the middle of another import
     try:
         yield
-    except (pyav().FFmpegError, OSError) as error:
+    except faults as error:
         raise_if_out_of_memory(error)
         raise unreadable(path, f"{cause} ({error.strerror})") from error
 
