@@ -10,7 +10,6 @@ from itertools import islice
 from typing import Literal
 
 import torch
-import torch.nn.functional as F
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -19,7 +18,7 @@ from kairkit.nn.attention import attend
 from kairkit.nn.limits import Limits
 from kairkit.nn.padding import pad_to_multiple
 
-from .parts.layers import chain, conv, upsample, upsampling_factors
+from .parts.layers import chain, conv, drop_path, gelu_mlp, upsample, upsampling_factors
 
 _RGB_MEAN = (0.4488, 0.4371, 0.4040)
 _HEAD_WIDTH = 64
@@ -158,12 +157,11 @@ class _Block(nn.Module):
         self.norm1 = nn.LayerNorm(dim)
         self.attn = _WindowAttention(dim, heads, window)
         self.norm2 = nn.LayerNorm(dim)
-        hidden = int(dim * mlp_ratio)
-        self.mlp = nn.Sequential(OrderedDict(fc1=nn.Linear(dim, hidden), act=nn.GELU(), fc2=nn.Linear(hidden, dim)))
+        self.mlp = gelu_mlp(dim, int(dim * mlp_ratio))
 
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        x = x + self._drop_path(self._attend(self.norm1(x), mask))
-        return x + self._drop_path(self.mlp(self.norm2(x)))
+        x = x + drop_path(self._attend(self.norm1(x), mask), self.drop_rate, self.training)
+        return x + drop_path(self.mlp(self.norm2(x)), self.drop_rate, self.training)
 
     def _attend(self, x: Tensor, mask: Tensor | None) -> Tensor:
         if self.shift:
@@ -171,11 +169,6 @@ class _Block(nn.Module):
         windows = self.attn(_to_windows(x, self.window), mask if self.shift else None)
         x = _from_windows(windows, self.window, x.shape)
         return x.roll((self.shift, self.shift), dims=(1, 2)) if self.shift else x
-
-    def _drop_path(self, branch: Tensor) -> Tensor:
-        if not (self.training and self.drop_rate):
-            return branch
-        return branch * F.dropout(branch.new_ones(branch.shape[0], 1, 1, 1), self.drop_rate)
 
 
 class _WindowAttention(nn.Module):

@@ -4,10 +4,12 @@ Keys in a checkpoint are positions in these chains, so adding or moving a layer,
 every saved file.
 """
 
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kairkit.nn.padding import pad_to_multiple as pad_to_multiple
@@ -185,3 +187,15 @@ def _pick(table: dict[str, Callable[[], nn.Module]], name: str, what: str) -> Ca
     if name not in table:
         raise ValueError(f'{what} must be one of {", ".join(table)}, not "{name}"')
     return table[name]
+
+
+def gelu_mlp(dim: int, hidden: int) -> nn.Module:
+    """A transformer block's, under the published keys."""
+    return nn.Sequential(OrderedDict(fc1=nn.Linear(dim, hidden), act=nn.GELU(), fc2=nn.Linear(hidden, dim)))
+
+
+def drop_path(branch: Tensor, rate: float, training: bool) -> Tensor:
+    """Stochastic depth: in training, a sample loses the whole branch at this rate."""
+    if not (training and rate):
+        return branch
+    return branch * F.dropout(branch.new_ones(branch.shape[0], *[1] * (branch.ndim - 1)), rate)

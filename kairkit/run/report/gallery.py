@@ -57,9 +57,7 @@ def _comparison(visuals: Visuals) -> dict[str, Any]:
     for name in sorted(visuals, key=lambda name: (name != "E", name != "L")):
         frames = visuals[name] if length else [visuals[name]]
         resized = (cv2.resize(frame, (width, height), interpolation=cv2.INTER_NEAREST_EXACT) for frame in frames)
-        strip = np.concatenate(
-            [frame[top : top + side, left : left + side] for frame in resized]
-        )  # one below the other
+        strip = np.vstack([frame[top : top + side, left : left + side] for frame in resized])
         pictures.append(_embedded(name, strip, "png") | {"height": min(height, side)})
     motion = {"frames": length[0]} if length else {}
     return {"pictures": pictures, "slider": True, "cropped": max(height, width) > side, **motion}

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from ..layers import drop_path, gelu_mlp
 from .attention import WindowAttention
 from .windows import Window
 
@@ -28,10 +29,6 @@ def recomputed(function: Callable[..., Tensor], *inputs: Any) -> Tensor:
     if not torch.is_grad_enabled():
         return function(*inputs)
     return checkpoint(function, *inputs, use_reentrant=False, preserve_rng_state=False)
-
-
-def plain_mlp(dim: int) -> nn.Module:
-    return nn.Sequential(OrderedDict(fc1=nn.Linear(dim, 2 * dim), act=nn.GELU(), fc2=nn.Linear(2 * dim, dim)))
 
 
 class GatedMlp(nn.Module):
@@ -60,9 +57,7 @@ class Block(nn.Module):
 
     def _branch(self, layers: Callable[[Tensor], Tensor], clip: Tensor, recompute: bool) -> Tensor:
         branch = recomputed(layers, clip) if recompute else layers(clip)
-        if not (self.training and self.drop_rate):
-            return branch
-        return branch * F.dropout(branch.new_ones(len(branch), 1, 1, 1, 1), self.drop_rate)
+        return drop_path(branch, self.drop_rate, self.training)
 
 
 def block_group(
@@ -79,7 +74,7 @@ def block_group(
     blocks = nn.Sequential()
     for index, drop_rate in enumerate(drop_rates):
         attention = WindowAttention(dim, heads, window, shifted=index % 2 == 1, mutual=mutual)
-        mlp = GatedMlp(dim, 2 * dim, dim) if gated else plain_mlp(dim)
+        mlp = GatedMlp(dim, 2 * dim, dim) if gated else gelu_mlp(dim, 2 * dim)
         blocks.append(Block(dim, attention, mlp, drop_rate, recompute))
     return nn.Sequential(OrderedDict(blocks=blocks))
 

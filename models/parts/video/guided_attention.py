@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from .blocks import plain_mlp
+from ..layers import gelu_mlp
 from .checks import require_divisor
 from .deformable import deformable_attention
 from .flow import followed_by, warp
@@ -37,7 +37,7 @@ class GuidedAttention(nn.Module):
         require_divisor("attention_heads", heads, 2 * dim, "twice the first of embed_dims")
         self.groups, self.heads, self.window = groups, heads, window
         self.proj_q, self.proj_k, self.proj_v = (numbered({1: nn.Linear(dim, 2 * dim)}) for _ in range(3))
-        self.mlp = numbered({1: plain_mlp(dim)})
+        self.mlp = numbered({1: gelu_mlp(dim, 2 * dim)})
         hidden = [FrameConv(3 * dim + 4, _HIDDEN, 1), *(FrameConv(_HIDDEN, _HIDDEN) for _ in range(4))]
         self.conv_offset = nn.Sequential(
             *(layer for convolution in hidden for layer in (convolution, nn.LeakyReLU(0.1))),
