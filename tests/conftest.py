@@ -11,7 +11,7 @@ import pytest
 # Tests run side by side, and their networks are too small to gain from threads.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-pytest.register_assert_rewrite("tests.support.harness")
+pytest.register_assert_rewrite("tests.support.harness", "tests.support.browser")
 
 _STARTED = time.monotonic()
 
@@ -86,3 +86,12 @@ def project(tmp_path):
     made = Project(tmp_path)
     yield made
     made.close()
+
+
+@pytest.fixture(scope="module")
+def page(tmp_path_factory):
+    """A window of a real browser."""
+    from tests.support.browser import chromium
+
+    with chromium(tmp_path_factory) as started:
+        yield started

@@ -66,7 +66,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "utils.utils_metrics": ("metrics.pictures", "metrics.select"),
     "utils.utils_onnx": ("weights.onnx", "nn.onnx"),
     "utils.utils_plain": ("engine.packing",),
-    "utils.utils_predictions": ("models.parts.predictions",),
+    "utils.utils_predictions": ("models.parts.predictions", "media.csv_files"),
     "utils.utils_progress": ("run.progress",),
     "utils.utils_recipes": ("config.recipes",),
     "utils.utils_records": ("run.report.records",),

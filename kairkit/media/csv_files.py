@@ -1,16 +1,17 @@
-"""The one CSV reader. It takes files as spreadsheets save them, and names the line of each fault."""
+"""CSV files: read as spreadsheets save them, with the line of each fault, and written safe to open in one."""
 
 import csv
 import io
 import logging
+import numbers
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from kairkit.core.errors import InputError, some
-from kairkit.core.files import StrPath, patiently, user_path
+from kairkit.core.files import StrPath, atomic_write, patiently, user_path
 from kairkit.core.text import decode
 
 T = TypeVar("T")
@@ -19,6 +20,8 @@ _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50  # how far down the header may be
 _SHOWN_FAULTS = 10
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+# Where the separator is a semicolon or a tab, a cell also begins after one. Some programs accept full-width signs.
+_BEFORE_FORMULA = re.compile(r"""(^|(?<=[;\t\r\n]))(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
 
 logger = logging.getLogger("train")
 
@@ -68,6 +71,22 @@ def read_csv(path: StrPath, columns: Sequence[str], parse: Callable[[Row], T], o
     if faults or not parsed:
         raise InputError("\n".join(faults) or f"{path} has no rows under its header.")
     return parsed
+
+
+def write_csv(path: StrPath, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write the whole file or none. Text that a spreadsheet could run gets an apostrophe before it; numbers do not."""
+    with atomic_write(path) as file:
+        file.write(format_csv(header, rows).encode("utf-8", errors="backslashreplace"))
+
+
+def format_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows([_inert(cell) for cell in row] for row in (header, *rows))
+    return text.getvalue()
+
+
+def _inert(cell: object) -> object:
+    return cell if cell is None or isinstance(cell, numbers.Real) else _BEFORE_FORMULA.sub("'", str(cell))
 
 
 def read_text(path: StrPath) -> str:

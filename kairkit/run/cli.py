@@ -13,6 +13,8 @@ from kairkit.core.names import claimed
 from kairkit.core.streams import unread_output_forgiven
 from kairkit.run.failures import failures_explained
 
+TABLE_KINDS = {"csv": "CSV", "markdown": "Markdown", "latex": "LaTeX"}
+
 
 def parser_with_options(description: str | None, *, required: bool) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -36,6 +38,16 @@ def parser_with_options(description: str | None, *, required: bool) -> argparse.
     )
     parser.add_argument("--auto_resume", action="store_true", help="has no effect, as every run resumes")
     return parser
+
+
+def add_table_flags(parser: argparse.ArgumentParser) -> None:
+    for kind, title in TABLE_KINDS.items():
+        parser.add_argument(f"--{kind}", metavar="FILE", help=f"also write the table here, as {title}")
+
+
+def table_files(args: argparse.Namespace) -> dict[str, str | None]:
+    """What `add_table_flags` has gathered, as `Table.write` takes it."""
+    return {kind: getattr(args, kind, None) for kind in TABLE_KINDS}
 
 
 def boolean(text: str) -> bool:

@@ -1,11 +1,7 @@
-"""Predictions as CSV files that are safe to open in a spreadsheet."""
+"""Predictions as CSV files."""
 
-import csv
-import io
 import logging
-import numbers
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,11 +10,12 @@ from torch import Tensor
 from tqdm import tqdm
 
 from kairkit.core.errors import InputError, RunError
-from kairkit.core.files import StrPath, atomic_write, require_replaceable
+from kairkit.core.files import require_replaceable
 from kairkit.core.folders import suffix_of
 from kairkit.inference.answers import Label
 from kairkit.inference.finite import require_finite
 from kairkit.inference.request import Request
+from kairkit.media.csv_files import format_csv, write_csv
 from kairkit.media.depth import DataRange
 from kairkit.media.imageio import read_image
 from kairkit.media.listing import list_pages
@@ -29,24 +26,6 @@ T = TypeVar("T")
 logger = logging.getLogger("train")
 
 _BATCH = 32
-# Where the separator is a semicolon or a tab, a cell also begins after one. Some programs accept full-width signs.
-_BEFORE_FORMULA = re.compile(r"""(^|(?<=[;\t\r\n]))(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
-
-
-def write_csv(path: StrPath, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write the whole file or none. Text that a spreadsheet could run gets an apostrophe before it; numbers do not."""
-    with atomic_write(path) as file:
-        file.write(format_csv(header, rows).encode("utf-8", errors="backslashreplace"))
-
-
-def format_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows([_inert(cell) for cell in row] for row in (header, *rows))
-    return text.getvalue()
-
-
-def _inert(cell: object) -> object:
-    return cell if cell is None or isinstance(cell, numbers.Real) else _BEFORE_FORMULA.sub("'", str(cell))
 
 
 def label_of(logits: Tensor, classes: Sequence[str]) -> Label:

@@ -12,9 +12,9 @@ from data.dataset_classes import list_classes
 from data.select_dataset import define_Dataset
 from kairkit.config.options import read_layers
 from kairkit.core.errors import InputError
+from kairkit.media.csv_files import write_csv
 from kairkit.media.preparation import preparation_of, prepare
 from kairkit.metrics.classes import score_logits, summarize_classes
-from models.parts.predictions import write_csv
 from models.select_network import define_G
 from tests.support.harness import ROOT, Project
 

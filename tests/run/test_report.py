@@ -4,14 +4,11 @@ import base64
 import json
 import math
 import os
-import shutil
 import signal
-from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
-from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 
 from kairkit.metrics.classes import summarize_classes
@@ -19,17 +16,12 @@ from kairkit.run.evaluation import Result
 from kairkit.run.report.curves import MOST_POINTS, Curves
 from kairkit.run.report.gallery import gallery
 from kairkit.run.report.html import read_data
+from tests.support.browser import FILE_NAME, MARKUP
 from tests.support.harness import USER, draw_photos
 from tests.support.video_data import draw_clip, write_clips
 from tests.support.video_task import video_project
 
-MARKUP = "</script><!--<img src=x onerror=document.title='ran'>$data &amp; \u2028é"
-FILE_NAME = "&lt;b&gt; 'é' ${x}.png" if os.name == "nt" else "<img src=x onerror=document.title='ran'>.png"
 SECOND_SET = {"datasets.test_2": {"dataset_type": "dncnn", "dataroot_H": "test", "sigma_test": 50}}
-BROWSER_FLAGS = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --window-size=1200,2400"
-)
 ODD_TASK = f"""
 import torch
 from models.model_plain import ModelPlain
@@ -174,53 +166,6 @@ def test_a_confusion_matrix_has_labels_or_is_a_picture(count, matrices, pictures
     assert len(json.dumps(shown)) < 70_000
 
 
-class Page:
-    def __init__(self, driver):
-        self.driver = driver
-
-    def open(self, project):
-        """Open a copy of the report, with nothing beside it."""
-        (project.folder / "alone").mkdir()
-        self.driver.get(Path(shutil.copy(project.run() / "report.html", project.folder / "alone")).as_uri())
-        self.settle()
-        return self
-
-    def settle(self):
-        self.driver.execute_async_script("requestAnimationFrame(() => requestAnimationFrame(arguments[0]))")
-
-    def all(self, selector):
-        return self.driver.find_elements("css selector", selector)
-
-    def texts(self, selector):
-        script = "return [...document.querySelectorAll(arguments[0])].map((found) => found.textContent)"
-        return self.driver.execute_script(script, selector)
-
-    def assert_sound(self):
-        assert self.driver.get_log("browser") == []
-        assert self.driver.execute_script("return [...document.images].every((image) => image.naturalWidth)")
-        assert not any(word in self.texts("main")[0] for word in ("NaN", "undefined", "[object"))
-
-
-@pytest.fixture(scope="module")
-def page():
-    """Chromium from PATH or KAIRKIT_CHROMIUM, with its driver. Nothing is downloaded."""
-    setting = os.environ.get("KAIRKIT_CHROMIUM")
-    names = [setting] if setting else ["chromium", "chromium-browser", "google-chrome"]
-    browser = next(filter(None, map(shutil.which, names)), None)
-    driver = browser and (shutil.which("chromedriver", path=Path(browser).parent) or shutil.which("chromedriver"))
-    if not driver:
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("needs Chromium and chromedriver: put them on PATH, or name the browser in KAIRKIT_CHROMIUM")
-    options = webdriver.ChromeOptions()
-    options.binary_location = browser
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    as_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    for flag in BROWSER_FLAGS.split() + ["--no-sandbox"] * as_root:
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as started:
-        yield Page(started)
-
-
 def test_in_a_browser_a_clip_moves_with_its_input_until_it_is_paused(tmp_path, page):
     project = video_project(tmp_path)
     write_clips(tmp_path / "test", ["first"], 14, (160, 160))
@@ -228,7 +173,7 @@ def test_in_a_browser_a_clip_moves_with_its_input_until_it_is_paused(tmp_path, p
     sample = report(project)["galleries"][0]["samples"][0]
     output, before, target = (pixels(picture).reshape(12, 160, 160, 3) for picture in sample["pictures"])
     assert np.array_equal(target[..., ::-1], draw_clip("first", 14, (160, 160))[1:13])
-    page.open(project).assert_sound()
+    page.open(project.run() / "report.html").assert_sound()
     frame, button, seen = page.all(".compare")[0], page.all(".play")[0], set()
 
     def frames_shown():
@@ -251,7 +196,7 @@ def test_in_a_browser_a_clip_moves_with_its_input_until_it_is_paused(tmp_path, p
 def test_in_a_browser_the_curves_are_drawn_and_the_slider_moves(project, page):
     draw_photos(project.folder / "test", 1, size=(320, 320))
     project.train({"datasets.test.sigma_test": 50}).ok()
-    page.open(project)
+    page.open(project.run() / "report.html")
     assert page.texts(".chart h3") == ["psnr", "ssim", "G_loss", "lr"]
     assert [curve.size["width"] > 100 for curve in page.all(".curve")] == [True] * 6
     assert len(page.all(".best")) == 2
@@ -286,7 +231,7 @@ def test_in_a_browser_names_stay_text_and_any_figure_can_be_shown(project, page)
     project.write("odd.py", ODD_TASK)
     (project.folder / "test/0.png").rename(project.folder / "test" / FILE_NAME)
     project.train({"model": "odd.py:Odd", "_note": MARKUP}).ok()
-    page.open(project)
+    page.open(project.run() / "report.html")
     assert page.driver.title == "run · run report" and len(page.all("script")) == 2
     assert len(page.all("img")) == 5 and not page.all("[onerror]")
     assert FILE_NAME in page.texts(".sample h3")
@@ -295,19 +240,15 @@ def test_in_a_browser_names_stay_text_and_any_figure_can_be_shown(project, page)
     assert "inf" in page.texts(".tile .value") and len(page.all(".fault")) == 4
     assert "8 not finite, marked at the top" in page.texts(".warning")
 
-    phone = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": True}
-    page.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
-    page.settle()
-    width = page.driver.execute_script("return document.documentElement.scrollWidth")
-    page.driver.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
-    assert width == 360
+    with page.narrow():
+        assert page.width() == 360
     page.assert_sound()
 
 
 def test_in_a_browser_a_run_without_a_test_set_has_its_curves(project, page):
     project.replace(datasets={"train": project.options["datasets"]["train"]})
     project.train({"train.total_iter": 1}).ok()
-    page.open(project)
+    page.open(project.run() / "report.html")
     assert page.texts("h2") == ["Training", "Options"] and page.texts(".state") == ["Finished"]
     assert len(page.all(".chart circle")) == 2
     page.assert_sound()

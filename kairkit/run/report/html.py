@@ -1,25 +1,22 @@
 """`report.html`: a run on one page that needs no other file. The page's own code is in `page/`."""
 
-import base64
-import hashlib
 import json
 import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from functools import cache
 from pathlib import Path
-from string import Template
 from typing import Any
 
 from kairkit.core.errors import RunError
-from kairkit.core.files import atomic_write, discard_partials, patiently
+from kairkit.core.files import discard_partials, patiently
 from kairkit.run.evaluation import Result
 from kairkit.run.journal import Journal
 from kairkit.run.report.curves import Curves
+from kairkit.run.report.document import write_page
 from kairkit.run.report.gallery import Visuals, gallery
-from kairkit.run.report.records import METRICS, to_json
+from kairkit.run.report.records import METRICS
 from kairkit.run.task import Task
 
 NAME = "report.html"
@@ -77,10 +74,7 @@ class Report:
                 "galleries": [self._galleries[name] for name in self._test_sets if name in self._galleries],
                 "options": list(_option_groups(self._opt)),
             }
-            # With no "<" in it, no text can end the element that holds the data.
-            page = _page(to_json(data).replace("<", "\\u003c"))
-            with atomic_write(self.path, durable=False) as file:
-                file.write(page.encode())
+            write_page(self.path, data, ("gallery.js", "page.js"))
 
     def _best(self) -> Iterator[dict[str, Any]]:
         for label in "GE":
@@ -140,14 +134,3 @@ def _option_groups(section: Mapping[str, Any], name: str = "") -> Iterator[dict[
     for key, value in section.items():
         if isinstance(value, Mapping):
             yield from _option_groups(value, f"{name}.{key}" if name else key)
-
-
-def _page(data: str) -> str:
-    script = "\n".join(map(_source, ("elements.js", "charts.js", "gallery.js", "page.js")))
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return Template(_source("page.html")).substitute(style=_source("page.css"), script=script, digest=digest, data=data)
-
-
-@cache
-def _source(name: str) -> str:
-    return patiently(Path.read_text, Path(__file__).with_name("page") / name, "utf-8")

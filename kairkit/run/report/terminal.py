@@ -1,15 +1,22 @@
 """Test results as a table for the terminal, and as JSON."""
 
-from collections.abc import Mapping, Sequence
+import shutil
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 from kairkit.run.evaluation import Result
+from kairkit.run.report.table import Cell, Number, Table, score_style
 
 _MOST_ROWS = 100
 
 
 def format_score(name: str, value: float) -> str:
-    return f"{value:.4f}" if "ssim" in name or "loss" in name or 0 < abs(value) < 1 else f"{value:.2f}"
+    return format(value, score_style(name, value))
+
+
+def print_table(table: Table) -> None:
+    print(table.text(shutil.get_terminal_size().columns if sys.stdout.isatty() else None))
 
 
 def format_result(result: Result) -> str:
@@ -17,15 +24,14 @@ def format_result(result: Result) -> str:
     mean = result.mean
     items = result.items if len(result.items) <= _MOST_ROWS else []
     rows = [
-        [str(item["name"]), *(format_score(name, item[name]) if name in item else "" for name in mean)]
+        [str(item["name"]), *(_cell(name, float(item[name])) if name in item else None for name in mean)]
         for item in [*items, {"name": f"mean of {len(result.items):,}", **mean}]
     ]
-    blocks = [_table([["name", *mean], *rows])]
+    blocks = [Table(["name", *mean], rows)]
     for title, table in result.tables.items():
         if isinstance(table, Mapping) and len(table) <= _MOST_ROWS:
-            cells = [[str(key), format_score(title, v) if isinstance(v, float) else str(v)] for key, v in table.items()]
-            blocks.append(_table([[title, ""], *cells]))
-    return "\n\n".join(blocks)
+            blocks.append(Table([title, ""], [[str(key), _cell(title, value)] for key, value in table.items()]))
+    return "\n\n".join(map(str, blocks))
 
 
 def result_json(result: Result) -> dict[str, Any]:
@@ -33,7 +39,7 @@ def result_json(result: Result) -> dict[str, Any]:
     return {"mean": result.mean, "items": result.plain_items, **result.tables, **failed}
 
 
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    lines = [[row[0].ljust(widths[0]), *(cell.rjust(w) for cell, w in zip(row[1:], widths[1:]))] for row in rows]
-    return "\n".join("  ".join(line).rstrip() for line in lines)
+def _cell(name: str, value: Any) -> Cell:
+    if isinstance(value, float):
+        return Number(value, score_style(name, value))
+    return Number(value, "") if isinstance(value, int) else str(value)

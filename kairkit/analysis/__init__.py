@@ -1,0 +1,1 @@
+"""From runs, weights and folders of results to the figures of a paper."""

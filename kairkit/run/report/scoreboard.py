@@ -1,0 +1,102 @@
+"""The scores of weights or of folders of results: each test set in full, several sources as one table, and JSON."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from kairkit.core.files import StrPath, atomic_write, user_path
+from kairkit.run.evaluation import Result
+from kairkit.run.report.records import to_json
+from kairkit.run.report.table import Cell, Number, Table, best_of, score_style
+from kairkit.run.report.terminal import format_result, result_json
+
+MARK = "†"
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One source on one test set."""
+
+    source: str
+    """The path of the weights or of the results."""
+    test_set: str
+    result: Result
+    protocol: str
+    directions: Mapping[str, bool | None]
+    """For each figure, whether higher is better."""
+    label: str | None = None
+    """The test set's `name` option."""
+
+    def in_full(self, kind: str = "weights") -> str:
+        label = f"label:    {self.label}\n" if self.label else ""
+        return f"{f'{kind}:':10}{self.source}\nprotocol: {self.protocol}\n{label}\n{format_result(self.result)}"
+
+    @property
+    def names(self) -> set[str]:
+        return {item["name"] for item in self.result.items}
+
+
+Board = Sequence[Sequence[Scored]]  # for each source, its test sets
+
+
+def short_names(paths: Sequence[StrPath]) -> list[str]:
+    """Without the folders that all of them lie in."""
+    parts = [Path(os.path.abspath(path)).parts for path in paths]
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*(own[:-1] for own in parts)))))
+    return [Path(*own[shared:]).as_posix() for own in parts]
+
+
+def most_usual(members: Sequence[Any], alike: Callable[[Any, Any], bool]) -> Any:
+    """The first of those that the most others are like."""
+    return max(members, key=lambda member: sum(alike(member, other) for other in members))
+
+
+def table_of(board: Board, kind: str = "weights") -> Table:
+    """A row of means for each source. One that was scored otherwise than most is marked, and is never the best."""
+    names = short_names([sets[0].source for sets in board])
+    table, marked = Table([kind], [[name] for name in names]), set()
+    for column in zip(*board):
+        usual = most_usual(column, lambda one, other: not _difference(one, other))
+        title = usual.label or usual.test_set if len(board[0]) > 1 else ""
+        table.notes.append(f"{f'{title}: ' * bool(title)}{len(usual.names):,} samples; {usual.protocol}.")
+        differences = [_difference(scored, usual) for scored in column]
+        for number, difference in enumerate(differences):
+            if difference:
+                marked.add(number)
+                table.notes.append(f"{MARK} {names[number]} is not comparable: {difference}.")
+        for figure in dict.fromkeys(figure for scored in column for figure in scored.result.mean):
+            values = [scored.result.mean.get(figure) for scored in column]
+            rivals = [value for value, other in zip(values, differences) if value is not None and not other]
+            best = best_of(rivals, usual.directions.get(figure))
+            table.head.append(f"{title} {figure}".lstrip())
+            for row, value, other in zip(table.rows, values, differences):
+                row.append(_cell(figure, value, value == best and not other))
+    for number in marked:
+        table.rows[number][0] = f"{names[number]} {MARK}"
+    return table
+
+
+def write_json(path: StrPath, board: Board, kind: str = "weights") -> None:
+    """An object for one source, and a list of them for several."""
+    documents = []
+    for sets in board:
+        reports = {s.test_set: {**result_json(s.result), kind: s.source, "protocol": s.protocol} for s in sets}
+        first = next(iter(reports.values()))
+        documents.append({**first, "sets": reports} if len(reports) > 1 else first)
+    with atomic_write(user_path(path)) as file:
+        file.write(to_json(documents if len(documents) > 1 else documents[0], indent=2).encode())
+
+
+def _difference(scored: Scored, usual: Scored) -> str:
+    if scored.protocol != usual.protocol:
+        return f"its protocol is {scored.protocol}"
+    shared, own = len(scored.names & usual.names), len(scored.names - usual.names)
+    lack = f"it has {shared:,} of the {len(usual.names):,} samples" + f", and {own:,} others" * bool(own)
+    return lack if scored.names != usual.names else ""
+
+
+def _cell(figure: str, value: float | None, is_best: bool) -> Cell:
+    return None if value is None else Number(value, score_style(figure, value), is_best=is_best)
