@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -132,7 +132,7 @@ def evaluate(
             if stop:
                 raise Interrupted
             for position, item in enumerate(items.get("G", [])):
-                name = _unique(item["name"] or str(seen.total()), seen)
+                name = _unique(item["name"], seen)
                 for label, result in results.items():
                     if items[label][position].get(_FAILED):
                         result.failed.append(name)
@@ -152,6 +152,16 @@ def evaluate(
         with task.evaluating():
             result.summary = task.summarize_scores(result.items) if result.items or not result.failed else {}
     return results
+
+
+def given_pictures(rounds: Iterable[Mapping[str, Any] | None]) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+    """For batches of one sample: its name as `evaluate` gives it, and its `L` and `H` in 8 bit, if they are images."""
+    seen: Counter[str] = Counter()
+    for batch in rounds:
+        if batch is not None:
+            given = {key: value for key in "LH" if isinstance(value := batch_as_dict(batch).get(key), Tensor)}
+            pictures = _pictures({key: value[0].float() for key, value in given.items() if value.ndim == 4})
+            yield _unique(_items(batch, {})[0]["name"], seen), pictures
 
 
 def _test(task: ScoredTask, batch: Any, shown: bool, finite_only: bool) -> tuple[list[Item], dict[str, Any]]:
@@ -240,7 +250,8 @@ def _items(batch: Any, scores: Mapping[str, Any]) -> list[Item]:
 
 
 def _unique(name: str, seen: Counter[str]) -> str:
-    """Files of one stem in several folders must not share a picture."""
+    """Files of one stem in several folders must not share a picture. A sample without a name gets its number."""
+    name = name or str(seen.total())
     path = Path(name)
     seen[path.stem.lower()] += 1
     count = seen[path.stem.lower()]
