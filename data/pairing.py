@@ -2,39 +2,21 @@
 
 import logging
 import os
-import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import chain
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from kairkit.core.errors import InputError, some
 from kairkit.core.folders import suffix_of
 from kairkit.media.imageio import file_of, image_size
-from kairkit.media.listing import list_images
+from kairkit.media.naming import NamedFile, named_files, without_last_marker, without_markers, without_scale
+from kairkit.media.naming import side_of as side_of
 
 PairBy = Literal["name", "position"]
 
 logger = logging.getLogger("train")
-
-_TARGET_WORDS = "h|hr|hq|gt|groundtruth|clean|target|sharp|mean|ref|reference|label|orig|original|high|norain"
-_INPUT_WORDS = "l|lr|lq|noisy|noise|input|blur|blurry|blurred|real|degraded|low|rain|bicubic"
-_WORDS = f"{_TARGET_WORDS}|{_INPUT_WORDS}"
-_SIDE = re.compile(rf"(?<![a-z])(?:({_TARGET_WORDS})|{_INPUT_WORDS})(?:x\d\d?)?(?![a-z])")
-# A word that tells the side, or a scale: x2, 4x, and DIV2K's x4d and x4m.
-_MARKER = rf"(?<![a-z])(?:{_WORDS})(?:x\d\d?)?(?![a-z])|x\d\d?[dmw]?(?![a-z\d])|(?<![a-z\d])\d\d?x(?![a-z\d])"
-_ANY_MARKER = re.compile(_MARKER)
-_LAST_MARKER = re.compile(rf"[-_. ]*(?:{_MARKER})$")
-_LAST_SCALE = re.compile(r"[-_. ]?x\d\d?$")
-_SEPARATORS = re.compile(r"[-_. ]+")
-
-
-class _File(NamedTuple):
-    path: str
-    root: int
-    folders: tuple[str, ...]
-    stem: str
 
 
 def list_pairs(
@@ -45,7 +27,7 @@ def list_pairs(
     subfolders: bool = True,
 ) -> tuple[list[str], list[str]]:
     """The targets in their usual order, and the input of each. Without a template, every file must have one partner."""
-    targets, inputs = _list_files(roots_H, subfolders), _list_files(roots_L, subfolders)
+    targets, inputs = named_files(roots_H, subfolders), named_files(roots_L, subfolders)
     if template:
         return _match_template(targets, inputs, template)
     targets, inputs = _separate(targets, inputs)
@@ -62,7 +44,7 @@ def list_pairs(
 def pair_names(targets: Sequence[str], inputs: Sequence[str]) -> list[str] | None:
     """For names without endings, such as `day/city`: the inputs in the targets' order, if each has one partner."""
     sides = (
-        [_File(name, 0, tuple(name.split("/")[:-1]), name.split("/")[-1]) for name in names]
+        [NamedFile(name, 0, tuple(name.split("/")[:-1]), name.split("/")[-1]) for name in names]
         for names in (targets, inputs)
     )
     try:
@@ -124,18 +106,7 @@ def _diagnose(size_H: tuple[int, int], size_L: tuple[int, int]) -> str:
     return "The sizes imply no whole scale: is one of the two turned, cropped or another picture?"
 
 
-def _list_files(roots: str | Sequence[str], subfolders: bool) -> list[_File]:
-    files = []
-    for number, root in enumerate([roots] if isinstance(roots, str) else roots):
-        for path in list_images(root, subfolders):
-            relative = path.removeprefix(root) or os.path.basename(path)  # a root may be a single file
-            relative = unicodedata.normalize("NFC", relative)  # macOS stores accents apart
-            *folders, name = relative.lstrip(os.sep).split(os.sep)
-            files.append(_File(path, number, tuple(folders), name.rpartition(".")[0]))
-    return files
-
-
-def _separate(targets: list[_File], inputs: list[_File]) -> tuple[list[_File], list[_File]]:
+def _separate(targets: list[NamedFile], inputs: list[NamedFile]) -> tuple[list[NamedFile], list[NamedFile]]:
     """Give each file one side where the two roots overlap. Otherwise it would pair with itself."""
     places_H, places_L = ([os.path.abspath(file.path) for file in files] for files in (targets, inputs))
     shared = set(places_H) & set(places_L)
@@ -163,38 +134,20 @@ def _separate(targets: list[_File], inputs: list[_File]) -> tuple[list[_File], l
     )
 
 
-def side_of(name: str) -> str | None:
-    """H or L, by the last word that tells in a path without its ending."""
-    words = _SIDE.findall(name.lower())
-    if not words:
-        return "L" if _LAST_SCALE.search(name.lower()) else None
-    return "H" if words[-1] else "L"
-
-
 def _as_is(name: str) -> str:
     return name
 
 
-def _without_scale(name: str) -> str:
-    return _LAST_SCALE.sub("", name.lower())
-
-
-def _without_last_marker(name: str) -> str:
-    return _LAST_MARKER.sub("", name.lower())
-
-
-def _without_markers(name: str) -> str:
-    return _SEPARATORS.sub("_", _ANY_MARKER.sub("_", name.lower())).strip("_")
-
-
-def _readings(targets: list[_File], inputs: list[_File]) -> Iterator[tuple[Sequence[Hashable], Sequence[Hashable]]]:
+def _readings(
+    targets: list[NamedFile], inputs: list[NamedFile]
+) -> Iterator[tuple[Sequence[Hashable], Sequence[Hashable]]]:
     """A key for each target and each input, under ever looser readings of their names."""
     rules: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
         (_as_is, _as_is),
-        (str.lower, _without_scale),
-        (str.lower, _without_last_marker),
-        (_without_last_marker, _without_last_marker),
-        (_without_markers, _without_markers),
+        (str.lower, without_scale),
+        (str.lower, without_last_marker),
+        (without_last_marker, without_last_marker),
+        (without_markers, without_markers),
     ]
     for rule_H, rule_L in rules:
         keys_H, keys_L = _keys(targets, rule_H), _keys(inputs, rule_L)
@@ -202,12 +155,12 @@ def _readings(targets: list[_File], inputs: list[_File]) -> Iterator[tuple[Seque
             yield [key[start:] for key in keys_H], [key[start:] for key in keys_L]
 
 
-def _keys(files: list[_File], rule: Callable[[str], str]) -> list[tuple[int, tuple[str, ...], str]]:
+def _keys(files: list[NamedFile], rule: Callable[[str], str]) -> list[tuple[int, tuple[str, ...], str]]:
     folders = {parts: tuple(filter(None, map(rule, parts))) for parts in {file.folders for file in files}}
     return [(file.root, folders[file.folders], rule(file.stem)) for file in files]
 
 
-def _match_names(targets: list[_File], inputs: list[_File]) -> list[_File]:
+def _match_names(targets: list[NamedFile], inputs: list[NamedFile]) -> list[NamedFile]:
     """The inputs in the targets' order. One reading must pair all files, so no leftovers are joined by chance."""
     best: tuple[int, Sequence[Hashable], Sequence[Hashable]] = (-1, [], [])
     for keys_H, keys_L in _readings(targets, inputs):
@@ -228,7 +181,7 @@ def _match_names(targets: list[_File], inputs: list[_File]) -> list[_File]:
     raise InputError("\n".join(lines))
 
 
-def _match_template(targets: list[_File], inputs: list[_File], template: str) -> tuple[list[str], list[str]]:
+def _match_template(targets: list[NamedFile], inputs: list[NamedFile], template: str) -> tuple[list[str], list[str]]:
     """An input lies in its target's subfolder. Of several endings, the target's own counts."""
     by_name = defaultdict(list)
     for file in inputs:
@@ -249,7 +202,7 @@ def _match_template(targets: list[_File], inputs: list[_File], template: str) ->
     return list(pairs), [file.path for (file,) in pairs.values()]
 
 
-def _unpaired(side: str, files: list[_File], keys: Sequence[Hashable], others: set[Hashable]) -> Iterator[str]:
+def _unpaired(side: str, files: list[NamedFile], keys: Sequence[Hashable], others: set[Hashable]) -> Iterator[str]:
     counts = Counter(keys)
     if orphans := [file.path for file, key in zip(files, keys) if key not in others]:
         yield f"  In {side} without a partner: {some(orphans, 20)}"
