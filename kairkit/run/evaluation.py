@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -93,6 +94,20 @@ class Result:
         return None
 
 
+@dataclass
+class Tested:
+    """A batch that G or E has just been through, on this rank."""
+
+    label: str
+    number: int
+    """Among the test set's batches."""
+    batch: Any
+    own_scores: list[Item]
+    """For each sample, without the scores that a batch has as a whole."""
+    pictures: Callable[[], dict[str, np.ndarray]]
+    """The first sample's, as `sink` would get them. They can be had until the task is fed again."""
+
+
 def evaluate(
     task: ScoredTask,
     rounds: Iterable[Mapping[str, Any] | None],
@@ -105,6 +120,7 @@ def evaluate(
     with_average: bool = True,
     save: Callable[[str, np.ndarray], None] = lambda name, pixels: None,
     save_frame: Callable[[str, str, np.ndarray], None] = lambda clip, frame, pixels: None,
+    watch: Callable[[Tested], None] = lambda tested: None,
 ) -> dict[str, Result]:
     """The results of G, and of E if there is one. `sink` gets G's first `pictures` visuals, on rank 0.
 
@@ -123,10 +139,12 @@ def evaluate(
         for label in results:
             if batch is None:
                 break
-            seed_generators("validation", turn * world_size + rank, device=task.device)
-            shown = label == "G" and (pictures is None or turn * world_size + rank < pictures)
+            number = turn * world_size + rank
+            seed_generators("validation", number, device=task.device)
+            shown = label == "G" and (pictures is None or number < pictures)
             with task.average_in_place() if label == "E" else nullcontext():
-                items[label], own = _test(task, batch, shown, finite_only)
+                items[label], own_scores, own = _test(task, batch, shown, finite_only)
+                watch(Tested(label, number, batch, own_scores, partial(_shown_by, task, own if shown else None)))
             visuals = own or visuals
         for items, visuals, stop in ranks.all_gather((items, visuals, stopping())):  # noqa: B020
             if stop:
@@ -164,17 +182,37 @@ def given_pictures(rounds: Iterable[Mapping[str, Any] | None]) -> Iterator[tuple
             yield _unique(_items(batch, {})[0]["name"], seen), pictures
 
 
-def _test(task: ScoredTask, batch: Any, shown: bool, finite_only: bool) -> tuple[list[Item], dict[str, Any]]:
-    """The batch's items, and if `shown` its pictures."""
+def look_at(task: ScoredTask, batch: Any, label: str) -> Tested:
+    """Test one batch outside a validation, on this rank alone."""
+    seed_generators("validation", 0, device=task.device)
+    return Tested(label, 0, batch, _test(task, batch, False, False)[1], partial(_shown_by, task))
+
+
+def _shown_by(task: ScoredTask, made: Mapping[str, Any] | None = None) -> dict[str, np.ndarray]:
+    """The task's visuals as pictures, unless `_test` has `made` them."""
+    if made is not None:
+        return {name: picture for name, picture in made.items() if name not in (_RESULT, _FRAMES)}
+    with task.evaluating():
+        visuals = task.current_visuals() or {}
+    return _in_motion(visuals) if task.restores_clips else _pictures(visuals)
+
+
+def _test(
+    task: ScoredTask, batch: Any, shown: bool, finite_only: bool
+) -> tuple[list[Item], list[Item], dict[str, Any]]:
+    """The batch's items, the scores that are each sample's own, and if `shown` its pictures."""
     with task.evaluating(), watching_outputs(task, finite_only) as spoilt:
         task.feed_data(batch)
         task.test()
     depth = Depth.from_text(batch[SAMPLE_KEY][0]) if SAMPLE_KEY in batch_as_dict(batch) else EIGHT_BITS
     try:
         with task.evaluating(), scored_at(depth):
-            items = [item | {_DEPTH: depth} for item in _items(batch, task.current_scores())]
+            given = task.current_scores()
+            items = [item | {_DEPTH: depth} for item in _items(batch, given)]
     except TooSmall as error:
         raise InputError(f"{_items(batch, {})[0]['name']}: {error} Remove it, or lower test.border.") from None
+    own_keys = [key for key, value in given.items() if task.test_batch_size == 1 or _is_for_each(value)]
+    own_scores = [{key: item[key] for key in own_keys} for item in items]
     if isinstance(H := batch.get("H"), Tensor) and H.ndim == 4:
         for item, target in zip(items, H):
             item[_BLANK] = bool((target == target[:, :1, :1]).all())
@@ -192,11 +230,12 @@ def _test(task: ScoredTask, batch: Any, shown: bool, finite_only: bool) -> tuple
                 item[_FAILED] = True
     if shown and task.restores_clips:
         frames = {name: frame.nan_to_num().permute(1, 2, 0).numpy() for name, frame in task.frames_to_save().items()}
-        return items, {**_in_motion(visuals), _FRAMES: {name: depth.from_unit(f) for name, f in frames.items()}}
+        to_save = {name: depth.from_unit(frame) for name, frame in frames.items()}
+        return items, own_scores, {**_in_motion(visuals), _FRAMES: to_save}
     pictures = _pictures(visuals) if shown else {}
     if "E" in pictures:
         pictures[_RESULT] = _at_full_depth(visuals, pictures["E"], depth)
-    return items, pictures
+    return items, own_scores, pictures
 
 
 def _in_motion(visuals: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
@@ -243,10 +282,13 @@ def _items(batch: Any, scores: Mapping[str, Any]) -> list[Item]:
     items: list[Item] = [{"name": Path(str(name)).name if name else ""} for name in names]
     for key, value in scores.items():
         value = value.detach().cpu() if isinstance(value, Tensor) else value
-        for_each = isinstance(value, list) or (isinstance(value, Tensor) and value.ndim > 0)
-        for item, own in zip(items, value if for_each else [value] * len(items), strict=True):
+        for item, own in zip(items, value if _is_for_each(value) else [value] * len(items), strict=True):
             item[key] = (own.clone() if own.ndim else own.item()) if isinstance(own, Tensor) else own
     return items
+
+
+def _is_for_each(score: Any) -> bool:
+    return isinstance(score, list) or (isinstance(score, Tensor) and score.ndim > 0)
 
 
 def _unique(name: str, seen: Counter[str]) -> str:

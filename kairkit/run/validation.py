@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,16 @@ from kairkit.core.files import RefusedWrite, file_name
 from kairkit.core.logs import FILE_ONLY
 from kairkit.media.imageio import suffix_for, write_bands
 from kairkit.metrics.protocol import is_psnr, notices_of_missing_scores
-from kairkit.run.best import Best, deciding_metric, known_mode
+from kairkit.run.best import Best, assumed_mode, deciding_metric, known_mode
 from kairkit.run.evaluation import Interrupted, Result, evaluate, side_by_side
 from kairkit.run.folder import Run
+from kairkit.run.report.harmless import Harmless
+from kairkit.run.report.picks import Picker
 from kairkit.run.report.records import name_for_E
 from kairkit.run.report.terminal import format_score
 from kairkit.run.task import Task
 
-_SAMPLES_SHOWN = 3  # in TensorBoard and the report
+_SAMPLES_SHOWN = 3  # in TensorBoard
 _ITEMS_IN_LOG = 500
 
 logger = logging.getLogger("train")
@@ -45,6 +47,10 @@ class Validation:
         self._steered = self._lacks_pictures = False
         self._notices: set[str] = set()
         figures = try_one_sample(task, self.loaders, run.options.best_metric, run.options.best_mode)
+        metric = deciding_metric(run.options.best_metric, figures, next(iter(self.loaders))) if self.loaders else None
+        test_set, _, figure = (metric or "").partition("/")
+        self._deciding = figure if figure and test_set in self.loaders else metric
+        self._harmless = Harmless("The report lacks some samples")
         if self.loaders and (not run.is_at_its_end(run.step) or self.due(run.step)):
             self._best.take_up(figures)
         if self.due(run.step) or not (run.is_at_its_end(run.step) or run.stalled()):
@@ -113,6 +119,7 @@ class Validation:
             if len(samples) < _SAMPLES_SHOWN:
                 samples[sample] = visuals
 
+        picker = Picker(self.task, self._deciding, self._is_higher_better, run.options.save_images, self._harmless)
         with self.task.state.undone_afterwards() as rollback:
             results = evaluate(
                 self.task,
@@ -123,10 +130,12 @@ class Validation:
                 save_frame=save_frame,
                 stopping=run.signalled,
                 before_summary=rollback.keep_what_follows,  # there a schedule of the task's own reads the score
+                watch=picker.watch,
             )
         self._steered |= bool(ranks.largest(rollback.kept_any))
+        picks = picker.picks(results)
         if run.records is not None and run.report is not None:
-            run.report.show(step, name, samples, results["G"])
+            run.report.show(step, name, picks, results["G"])
             shown = [(Path(sample).stem, side_by_side(visuals)) for sample, visuals in samples.items()]
             for title, picture in results["G"].pictures.items():
                 self._write_picture(folder / file_name(title, f"_{step}.png"), picture)
@@ -134,6 +143,15 @@ class Validation:
             for title, picture in shown:
                 run.records.show(step, f"{name}/{title}", picture)
         return results
+
+    def _is_higher_better(self, figure: str) -> bool | None:
+        """As `Best` would take it, but None for what may be no score at all, such as a label."""
+        decides, mode = figure == self._deciding, None
+        with suppress(Exception):  # a task need only answer for the figure that decides
+            mode = known_mode(self.task, figure, self.run.options.best_mode if decides else None)
+        if mode:
+            return mode == "max"
+        return False if assumed_mode(figure) == "min" else decides or None
 
     def _write_picture(self, path: Path, picture: np.ndarray) -> None:
         self.run.require_folder()

@@ -1,8 +1,6 @@
 """`report.html`: what it holds, and how it behaves in a real browser."""
 
-import base64
 import json
-import math
 import os
 import signal
 
@@ -15,9 +13,9 @@ from kairkit.metrics.classes import summarize_classes
 from kairkit.run.evaluation import Result
 from kairkit.run.report.curves import MOST_POINTS, Curves
 from kairkit.run.report.gallery import gallery
-from kairkit.run.report.html import read_data
 from tests.support.browser import FILE_NAME, MARKUP
 from tests.support.harness import USER, draw_photos
+from tests.support.reports import first_sample, on_screen, report, steps_of
 from tests.support.video_data import draw_clip, write_clips
 from tests.support.video_task import video_project
 
@@ -45,16 +43,8 @@ class Odd(ModelPlain):
 """
 
 
-def report(project):
-    return read_data(project.run() / "report.html")
-
-
 def plotted(chart, line=0):
     return {first: mean for first, _, _, mean, _, _ in chart["lines"][line]["points"]}
-
-
-def pixels(picture):
-    return cv2.imdecode(np.frombuffer(base64.b64decode(picture["source"].split(",")[1]), np.uint8), -1)
 
 
 def test_the_report_holds_the_figures_and_pictures_of_a_resumed_run(project):
@@ -74,9 +64,9 @@ def test_the_report_holds_the_figures_and_pictures_of_a_resumed_run(project):
     best = max(tests, key=lambda record: record["E_psnr"])
     assert data["best"][1] == {"label": "E", "step": best["step"], "value": best["E_psnr"]}
 
-    output = data["galleries"][1]["samples"][0]["pictures"][0]
+    output = first_sample(data["galleries"][1], 8)["Output"]
     saved = np.fromfile(project.run() / "images/test_2/0/0_8.png", np.uint8)
-    assert np.array_equal(pixels(output), cv2.imdecode(saved, -1))
+    assert np.array_equal(output, cv2.imdecode(saved, -1))
 
     project.train(SECOND_SET).ok()
     assert data["speed"]["steps_per_second"] > 0
@@ -89,7 +79,8 @@ def test_steps_that_are_taken_back_leave_the_report(project):
     project.train({"train.total_iter": 7, "train.checkpoint_test": 0}).ok()
     data = report(project)
     assert list(plotted(data["training"][0])) == [1, 2, 3, 4, 5, 6, 7]
-    assert list(plotted(data["scores"][0])) == [4] and not data["galleries"]
+    assert list(plotted(data["scores"][0])) == [4]
+    assert [(steps_of(shown), shown["last"], len(shown["images"])) for shown in data["galleries"]] == [([4], None, 8)]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -97,7 +88,7 @@ def test_a_killed_run_leaves_the_report_of_its_last_validation(project):
     changes = {"model": USER + "Troubled", "train.checkpoint_save": 0}
     assert project.start(changes, env={"TROUBLE": "kill 6"}).finish().status == -signal.SIGKILL
     data = report(project)
-    assert (data["state"], data["step"], data["galleries"][0]["step"]) == ("In progress", 4, 4)
+    assert (data["state"], data["step"], steps_of(data["galleries"][0])) == ("In progress", 4, [4])
 
 
 def test_a_run_that_ends_early_says_so(project):
@@ -143,24 +134,11 @@ def test_long_curves_are_thinned_with_their_spikes_and_read_once(tmp_path):
     assert first[high.index(90)] <= 123_450 <= last[high.index(90)]
 
 
-def test_large_pictures_are_cropped_alike_and_kept_within_the_budget():
-    small = np.random.default_rng(0).integers(0, 256, (300, 400, 3), dtype=np.uint8)
-    large = small.repeat(2, 0).repeat(2, 1)
-    samples = {name: {"L": small, "E": large, "H": large} for name in "abc"}
-    result = Result([{"name": name} for name in samples])
-    (sample,) = gallery(samples, result, budget=1)["samples"]
-    assert [picture["title"] for picture in sample["pictures"]] == ["Output", "Input", "Target"]
-    for picture in sample["pictures"]:
-        assert np.array_equal(pixels(picture)[..., ::-1], large[140:460, 240:560])
-    size = sum(len(picture["source"]) for picture in sample["pictures"])
-    assert len(gallery(samples, result, budget=math.ceil(2.5 * size))["samples"]) == 2
-
-
 @pytest.mark.parametrize(("count", "matrices", "pictures", "left_out"), [(3, 1, 0, 0), (600, 0, 1, 400)])
 def test_a_confusion_matrix_has_labels_or_is_a_picture(count, matrices, pictures, left_out):
     classes = [f"class {index}" for index in range(count)]
     items = [{"label": name, "prediction": name, "top1": 100, "top5": 100, "loss": 0} for name in classes]
-    shown = gallery({}, Result(items, summarize_classes(items, classes)), budget=0)
+    shown = gallery({}, Result(items, summarize_classes(items, classes)), budget=1_000_000)["last"]["summary"]
     assert [matrix["labels"] for matrix in shown["matrices"]] == [classes] * matrices
     assert (len(shown["pictures"]), shown["tables"][0]["left_out"]) == (pictures, left_out)
     assert len(json.dumps(shown)) < 70_000
@@ -170,15 +148,15 @@ def test_in_a_browser_a_clip_moves_with_its_input_until_it_is_paused(tmp_path, p
     project = video_project(tmp_path)
     write_clips(tmp_path / "test", ["first"], 14, (160, 160))
     project.train({"train.total_iter": 1, "train.E_decay": 0}).ok()
-    sample = report(project)["galleries"][0]["samples"][0]
-    output, before, target = (pixels(picture).reshape(12, 160, 160, 3) for picture in sample["pictures"])
+    strips = first_sample(report(project)["galleries"][0], 1).values()
+    output, before, target = (strip.reshape(12, 160, 160, 3) for strip in strips)
     assert np.array_equal(target[..., ::-1], draw_clip("first", 14, (160, 160))[1:13])
     page.open(project.run() / "report.html").assert_sound()
     frame, button, seen = page.all(".compare")[0], page.all(".play")[0], set()
 
     def frames_shown():
         """On each side of the slider. The screen doubles each pixel."""
-        screen = cv2.imdecode(np.frombuffer(frame.screenshot_as_png, np.uint8), cv2.IMREAD_COLOR)[::2, ::2]
+        screen = on_screen(frame, cv2.IMREAD_COLOR)[::2, ::2]
         sides = (before, np.s_[100:130, 20:50]), (output, np.s_[100:130, 110:140])
         return [n for clip, patch in sides for n in range(12) if np.array_equal(clip[n][patch], screen[patch])]
 
@@ -207,12 +185,12 @@ def test_in_a_browser_the_curves_are_drawn_and_the_slider_moves(project, page):
     ActionChains(page.driver).move_to_element(dots[2]).perform()
     assert page.all(".tip")[2].text.split() == ["step", "3", f"{losses[2]:.5g}"]
 
-    output, before, target = (pixels(picture) for picture in report(project)["galleries"][0]["samples"][0]["pictures"])
+    output, before, target = first_sample(report(project)["galleries"][0], 8).values()
     frame, slider = page.all(".compare")[0], page.all(".compare input")[0]
 
     def shown_at(left):
         """Which picture the screen shows in a patch."""
-        screen = cv2.imdecode(np.frombuffer(frame.screenshot_as_png, np.uint8), cv2.IMREAD_GRAYSCALE)
+        screen = on_screen(frame)
         patch = np.s_[200:260, left : left + 30]
         pictures = {"output": output, "input": before, "target": target}
         return [name for name, picture in pictures.items() if np.array_equal(screen[patch], picture[patch])]
@@ -233,7 +211,7 @@ def test_in_a_browser_names_stay_text_and_any_figure_can_be_shown(project, page)
     project.train({"model": "odd.py:Odd", "_note": MARKUP}).ok()
     page.open(project.run() / "report.html")
     assert page.driver.title == "run · run report" and len(page.all("script")) == 2
-    assert len(page.all("img")) == 5 and not page.all("[onerror]")
+    assert len(page.all(".followed img")) == 4 and len(page.all("img")) == 9 and not page.all("[onerror]")
     assert FILE_NAME in page.texts(".sample h3")
     for place in (".chart h3", ".facts b", ".pictures p", ".values th", ".values td", ".matrix th", ".options td"):
         assert MARKUP in page.texts(place), place

@@ -1,107 +1,126 @@
 """`report.html`: a run on one page that needs no other file. The page's own code is in `page/`."""
 
 import json
-import logging
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from kairkit.core.errors import RunError
 from kairkit.core.files import discard_partials, patiently
 from kairkit.run.evaluation import Result
 from kairkit.run.journal import Journal
 from kairkit.run.report.curves import Curves
 from kairkit.run.report.document import write_page
-from kairkit.run.report.gallery import Visuals, gallery
+from kairkit.run.report.gallery import Gallery, Visuals, fitted, from_format_1, gallery, up_to
+from kairkit.run.report.harmless import Harmless
+from kairkit.run.report.picks import Picks
 from kairkit.run.report.records import METRICS
+from kairkit.run.report.sizes import clipped, size_of, within
 from kairkit.run.task import Task
 
 NAME = "report.html"
-_FORMAT = 1  # of the page's data, which the next start reads back
-_PICTURE_BYTES = 1_500_000
-_LONGEST_OPTION = 1000
-
-logger = logging.getLogger("train")
+MOST_BYTES = 10_000_000
+_FORMAT = 2  # of the page's data, which the next start reads back
+_GALLERY_BYTES = 8_000_000
+_OPTION_BYTES = 300_000
+_CODE_BYTES = 100_000  # the page around its data
+_LONGEST_ERROR = 10_000
 
 
 class Report:
-    """Touches no file until the first `write`, and turns every failure into a warning."""
+    """Touches no file until it is shown or written, and turns every failure into a warning."""
 
     def __init__(self, opt: Mapping[str, Any], task: Task, journal: Journal, step: int, total: int | None) -> None:
         self.path = Path(opt["path"]["task"], NAME)
         self._opt, self._task, self._journal = opt, task, journal
         self._first_step, self._total = step, total
+        self._last_standing = step if journal.has_validated(step) else step - 1
         self._test_sets = [name for name, block in opt["datasets"].items() if block and block.get("phase") != "train"]
+        self._budget = (_GALLERY_BYTES - size_of([{"name": n} for n in self._test_sets])) // (len(self._test_sets) or 1)
         self._curves = Curves(self.path.with_name(METRICS))
-        self._galleries: dict[str, dict[str, Any]] = {}
+        self._galleries: dict[str, Gallery] = {}
         self._speed: Mapping[str, float] = {}
         self._protocol = ""
-        self._taken_over = self._warned = False
+        self._taken_over = False
+        self._harmless = Harmless("The report is not up to date")
 
-    def show(self, step: int, test_set: str, samples: Mapping[str, Visuals], result: Result) -> None:
-        """Replace a test set's pictures and tables."""
+    def show(self, step: int, test_set: str, samples: Mapping[str, Visuals] | Picks, result: Result) -> None:
+        """Add a validation of a test set. `result` is G's."""
         with self._harmless():
+            self._take_over()
             if test_set == self._test_sets[0]:
                 self._protocol = result.protocol_of(self._task)
-            budget = _PICTURE_BYTES // len(self._test_sets)
-            self._galleries[test_set] = {"name": test_set, "step": step, **gallery(samples, result, budget)}
+            earlier = self._galleries.get(test_set)
+            self._galleries[test_set] = gallery(samples, result, self._budget, step, earlier, self._best_steps())
 
     def write(self, step: int, state: str, speed: Mapping[str, float], error: str = "") -> None:
         with self._harmless():
-            if not self._taken_over:
-                self._take_over()
+            self._take_over()
             if speed.get("steps_per_second"):
                 self._speed = speed
             self._curves.catch_up()
-            data = {
+            journal = self._journal
+            head = {
                 "format": _FORMAT,
-                "name": self._opt["task"],
-                "model": self._opt.get("model"),
+                "name": clipped(str(self._opt["task"])),
+                "model": clipped(str(self._opt.get("model") or "")),
                 "written": datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %z"),
                 "state": state,
-                "error": error,
+                "error": clipped(error, _LONGEST_ERROR),
                 "step": max(step, self._curves.last_step),
                 "total": self._total,
                 "speed": self._speed,
-                "metric": self._journal.metric,
+                "metric": journal.metric and clipped(journal.metric),
                 "best": list(self._best()),
-                "protocol": (self._protocol or self._task.describe_protocol()) if self._test_sets else "",
-                "scores": list(self._curves.scores()),
-                "training": self._curves.training(),
-                "galleries": [self._galleries[name] for name in self._test_sets if name in self._galleries],
-                "options": list(_option_groups(self._opt)),
+                "validations": len(journal.validations) + len(journal.earlier),
+                "protocol": clipped(self._protocol or self._task.describe_protocol() or "") if self._test_sets else "",
             }
-            write_page(self.path, data, ("gallery.js", "page.js"))
+            parts = self._parts(MOST_BYTES - _CODE_BYTES - size_of(head))
+            write_page(self.path, head | parts, ("summary.js", "gallery.js", "page.js"))
+
+    def _parts(self, room: int) -> dict[str, Any]:
+        """All that grows with the run or its options, in `room` bytes. `left_out` counts what did not fit."""
+        parts = {
+            "galleries": [
+                {"name": name, **self._galleries[name]} for name in self._test_sets if name in self._galleries
+            ],
+            "options": list(_option_groups(self._opt)),
+            "training": self._curves.training(),
+            "scores": list(self._curves.scores()),
+        }
+        kept = {"options": within(_OPTION_BYTES, parts["options"])}
+        room -= size_of(kept["options"])
+        kept["galleries"] = within(_GALLERY_BYTES, parts["galleries"])
+        room -= size_of(kept["galleries"])
+        kept["training"] = within(max(room // 2, room - size_of(parts["scores"])), parts["training"])
+        kept["scores"] = within(room - size_of(kept["training"]), parts["scores"])
+        return {**kept, "left_out": {name: len(parts[name]) - len(kept[name]) for name in parts}}
 
     def _best(self) -> Iterator[dict[str, Any]]:
         for label in "GE":
             if record := self._journal.best(label):
                 yield {"label": label, "step": record["step"], "value": record[label]}
 
+    def _best_steps(self) -> set[int]:
+        return {record["step"] for record in self._best()}
+
     def _take_over(self) -> None:
         """The pictures and the speed of earlier starts are nowhere but in their page."""
+        if self._taken_over:
+            return
         self._taken_over = True
         discard_partials(self.path.parent)
-        with suppress(OSError, ValueError, KeyError, TypeError):  # no page, or a damaged one
+        with suppress(Exception):  # no page, or one that is damaged in any way
             earlier = read_data(self.path)
-            if earlier["format"] == _FORMAT and self._first_step:
-                standing = {shown["name"]: shown for shown in earlier["galleries"] if shown["step"] <= self._first_step}
-                self._galleries, self._speed = standing | self._galleries, earlier["speed"]
-                self._protocol = self._protocol or (earlier["protocol"] if standing else "")
-
-    @contextmanager
-    def _harmless(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # not even a bug here is worth a training
-            if not self._warned:
-                self._warned = True
-                cause = error if isinstance(error, RunError) else f"{error!r}."
-                with suppress(RunError):  # on a full disk the log fails too
-                    logger.warning(f"The report is not up to date: {cause} The run is not affected.")
+            if earlier["format"] in (1, _FORMAT) and self._first_step:
+                self._speed = dict(earlier["speed"])
+                for old in (old for old in earlier["galleries"] if old["name"] in self._test_sets):
+                    shown = up_to(self._last_standing, from_format_1(old) if earlier["format"] == 1 else old)
+                    if shown["steps"] or shown["last"]:
+                        self._galleries[old["name"]] = fitted(shown, self._budget, self._best_steps(), {})
+                self._protocol = earlier["protocol"] if self._galleries else ""
 
 
 def read_data(path: Path) -> dict[str, Any]:
@@ -128,7 +147,7 @@ def _option_groups(section: Mapping[str, Any], name: str = "") -> Iterator[dict[
     for key, value in section.items():
         if value is not None and not isinstance(value, Mapping):
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            rows.append([key, text if len(text) <= _LONGEST_OPTION else f"{text[:_LONGEST_OPTION]}…"])
+            rows.append([key, clipped(text)])
     if rows:
         yield {"name": name, "rows": rows}
     for key, value in section.items():

@@ -15,6 +15,12 @@ function tiles({step, total, metric, best, speed}) {
       note(`${Math.round(100 * speed.waiting_for_data)}% waiting for data`)));
 }
 
+function leftOutNote({galleries, scores, training, options}) {
+  const counts = {"test sets' results": galleries, curves: scores + training, "groups of options": options};
+  const parts = Object.entries(counts).filter(([, count]) => count).map(([what, count]) => `${what}: ${whole(count)}`);
+  return parts.length && html("p.note.thinned", `Left out to keep this page small are ${parts.join("; ")}.`);
+}
+
 function scoresSection({scores, step, metric, best, protocol}) {
   const notes = [
     scores.some(({lines}) => lines.length > 1) && "G is the network and E the running average of its weights.",
@@ -48,8 +54,9 @@ fill(document.querySelector("main"), {}, [
     html("p.note", [run.model && `model ${run.model}`, `written ${run.written}`].filter(Boolean).join(" · ")),
     run.error && html("p.warning.error", run.error)),
   tiles(run),
+  leftOutNote(run.left_out),
   scoresSection(run),
-  run.galleries.map(gallerySection),
+  run.galleries.map((gallery) => gallerySection(gallery, run)),
   trainingSection(run),
   optionsSection(run),
 ]);
