@@ -1,6 +1,7 @@
 """Score a model on its test sets, or run it on your own files.
 
 python main_test.py --opt options/denoising/dncnn.json
+python main_test.py --opt options/denoising/dncnn.json --model_path 5000_G.pth 10000_G.pth
 python main_test.py --model_path 5000_G.pth --input photos --output restored
 python main_test.py --model_path 5000_G.pth --input clip.mp4 --output restored
 """
@@ -13,92 +14,37 @@ import logging
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kairkit.config.layers import Layers
 from kairkit.config.options import read_layers
 from kairkit.config.registry import Declaration
-from kairkit.core.errors import InputError, RunError, some
-from kairkit.core.files import file_name, user_path
+from kairkit.core.errors import InputError
 from kairkit.core.project import project_folder
 from kairkit.inference.request import Request
-from kairkit.run.cli import exit_status, parser_with_options
+from kairkit.run.cli import add_table_flags, exit_status, parser_with_options, table_files
 from kairkit.run.project import with_project
+from kairkit.run.report.table import require_outputs
 
 if TYPE_CHECKING:
     from kairkit.bridge import ModelBase
-    from kairkit.run.evaluation import Result
 
 logger = logging.getLogger("train")
 
 
-def score_sets(opt: dict[str, Any], output: str | None) -> Iterator[tuple[str, Result, str]]:
-    """For each test set its name, G's result and the protocol."""
-    from kairkit.bridge import complete_meta, load_Model, testing_sets
-    from kairkit.media.imageio import suffix_for, write_bands
-    from kairkit.run.evaluation import evaluate
+def score(opt: dict[str, Any], output: str | None, json_path: str | None, **tables: str | None) -> int:
+    from kairkit.analysis.weights_scoring import require_all_scored, score_sets
+    from kairkit.run.report.scoreboard import write_scores
 
-    loaders = testing_sets(opt)
-    if not loaders:
-        raise InputError(f"{opt['opt_path']}: there is no datasets.test to score. For your own files, give --input.")
-    complete_meta(opt, next(iter(loaders.values())).dataset)
-    model = load_Model(opt)
-
-    def save(folder: Path | None, sample: str, pixels: Any) -> None:
-        if folder:
-            write_bands(folder / file_name(Path(sample).stem, f"_E{suffix_for(pixels.dtype, pixels.shape[2])}"), pixels)
-
-    def save_frame(folder: Path | None, clip: str, frame: str, pixels: Any) -> None:
-        if folder:
-            ending = suffix_for(pixels.dtype, pixels.shape[2])
-            write_bands(folder / file_name(Path(clip).stem) / file_name(frame, ending), pixels)
-
-    for name, loader in loaders.items():
-        own = loader.options.results_dir
-        folder = Path(output, name) if output else user_path(own) if own else None
-        rounds, pictures = loader.rounds(model.test_batch_size), None if folder else 0
-        savers: dict[str, Any] = {"save": partial(save, folder), "save_frame": partial(save_frame, folder)}
-        results = evaluate(model, rounds, pictures=pictures, finite_only=True, with_average=False, **savers)
-        result = results["G"]
-        for notice in result.notices(opt):
-            logger.warning(f"datasets.{name}: {notice}")
-        for title, picture in result.pictures.items():
-            save(folder, title, picture)
-        if folder and not output:
-            logger.info(f"The pictures of datasets.{name} are in {folder}.")
-        yield name, result, result.protocol_of(model)
-
-
-def score(opt: dict[str, Any], output: str | None, json_path: str | None) -> int:
-    from kairkit.core.files import atomic_write
-    from kairkit.run.report.records import to_json
-    from kairkit.run.report.terminal import format_result, result_json
-
-    weights, reports, results = opt["path"]["pretrained_netG"], {}, {}
-    for name, result, protocol in score_sets(opt, output):
-        results[name] = result
-        reports[name] = {**result_json(result), "weights": weights, "protocol": protocol}
-        label = f"label:    {label}\n" if (label := opt["datasets"][name].get("name")) else ""
-        print(f"\ndatasets.{name}\nweights:  {weights}\nprotocol: {protocol}\n{label}")
-        print(format_result(result))
-    if json_path:
-        first = next(iter(reports.values()))
-        with atomic_write(json_path) as file:
-            file.write(to_json({**first, "sets": reports} if len(reports) > 1 else first, indent=2).encode())
-    require_all_scored(results)
+    sets = []
+    for scored in score_sets(opt, output):
+        print(f"\ndatasets.{scored.test_set}\n{scored.in_full()}")
+        sets.append(scored)
+    write_scores([sets], json_path, **tables)
+    require_all_scored([sets])
     return 0
-
-
-def require_all_scored(results: Mapping[str, Result]) -> None:
-    for name, result in results.items():
-        if result.failed:
-            raise RunError(
-                f"datasets.{name}: the model gave NaN or infinite values for {len(result.failed):,} of "
-                f"{len(result.failed) + len(result.items):,} samples, which are neither scored nor written: "
-                f"{some(result.failed)}. Check its weights and these inputs."
-            )
 
 
 def load_for_input(opt: dict[str, Any]) -> ModelBase:
@@ -125,13 +71,37 @@ def declarations(scoring: bool, opt: Mapping[str, Any]) -> Iterator[Declaration]
 
 
 def checked_options(
-    layers: Layers, opt_path: str | None, model_path: str | None, assignments: Sequence[str], scoring: bool
+    layers: Layers,
+    opt_path: str | None,
+    model_path: str | None,
+    assignments: Sequence[str],
+    scoring: bool,
+    own_network: bool = False,
 ) -> dict[str, Any]:
     from kairkit.bridge import infer_options, training_meta
     from kairkit.run.trained import trained_options
 
     declare = partial(declarations, scoring)
-    return trained_options(layers, opt_path, model_path, assignments, declare, infer_options, training_meta)
+    return trained_options(
+        layers, opt_path, model_path, assignments, declare, infer_options, training_meta, own_network
+    )
+
+
+def options_of_each(
+    layers: Layers, opt_path: str | None, model_paths: Sequence[str], all_steps: bool, assignments: Sequence[str]
+) -> list[dict[str, Any]]:
+    """For scoring these weights, or all of the run's, or else its newest. A wrong path shows before any is scored."""
+    from kairkit.run.trained import are_of_several_networks, saved_weights
+
+    own_network = False
+    if all_steps:
+        if model_paths or opt_path is None:
+            raise InputError("--all_steps scores the run of --opt, so it needs that and takes no --model_path.")
+        model_paths = saved_weights(deepcopy(layers), opt_path, assignments, partial(declarations, True))
+    elif own_network := len(model_paths) > 1 and are_of_several_networks(model_paths):
+        logger.info("These weights are of several networks, so each is built as its file describes it.")
+    paths: Sequence[str | None] = [*dict.fromkeys(model_paths)] or [None]
+    return [checked_options(deepcopy(layers), opt_path, path, assignments, True, own_network) for path in paths]
 
 
 def start(args: argparse.Namespace) -> int:
@@ -141,15 +111,26 @@ def start(args: argparse.Namespace) -> int:
 
 
 def _test(args: argparse.Namespace, layers: Layers) -> int:
-    if args.input and args.json:
-        raise InputError("--json holds scores, and files given by --input have no targets to be scored against.")
-    if args.input is None and (args.skip_existing or args.strip_metadata):
-        raise InputError("--skip_existing and --strip_metadata go with --input.")
+    weights = [args.model_path] if isinstance(args.model_path, str) else args.model_path or []
+    files, all_steps = {"json": args.json, **table_files(args)}, getattr(args, "all_steps", False)
     flags = [f"test.tile={args.tile}"] * (args.tile is not None) + ["test.x8=true"] * args.x8
-    opt = checked_options(layers, args.opt, args.model_path, [*args.set, *flags], scoring=args.input is None)
+    if args.input is None:
+        if args.skip_existing or args.strip_metadata:
+            raise InputError("--skip_existing and --strip_metadata go with --input.")
+        require_outputs(files)
+        opts = options_of_each(layers, args.opt, weights, all_steps, [*args.set, *flags])
+        if len(opts) > 1:
+            from kairkit.analysis.weights_scoring import score_several
+
+            return score_several(opts, args.output, args.json, **table_files(args))
+        with with_project(opts[0]):
+            return score(opts[0], args.output, args.json, **table_files(args))
+    for flag in filter(files.get, files):
+        raise InputError(f"--{flag} holds scores, and files given by --input have no targets to be scored against.")
+    if all_steps or len(weights) > 1:
+        raise InputError("--input takes one file of weights.")
+    opt = checked_options(layers, args.opt, next(iter(weights), None), [*args.set, *flags], scoring=False)
     with with_project(opt):
-        if args.input is None:
-            return score(opt, args.output, args.json)
         task = load_for_input(opt)
         with task.stepper.backend.scoring():
             failed = task.predict(Request(args.input, args.output, args.query, args.skip_existing, args.strip_metadata))
@@ -160,8 +141,12 @@ def _test(args: argparse.Namespace, layers: Layers) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = parser_with_options(__doc__, required=False)
-    parser.add_argument("--model_path", metavar="FILE", help="a file or an address; by default the run's newest")
+    parser.add_argument(
+        "--model_path", nargs="+", metavar="FILE", help="files or addresses; by default the run's newest"
+    )
+    parser.add_argument("--all_steps", action="store_true", help="score G and E of every step that the run has saved")
     parser.add_argument("--json", metavar="FILE", help="also write the scores here")
+    add_table_flags(parser)
     parser.add_argument("--input", metavar="FILE_OR_DIR", help="run on these files, as they are, instead of scoring")
     parser.add_argument("--output", metavar="DIR", help="the folder for the results")
     parser.add_argument("--skip_existing", action="store_true", help="with --input: leave results that are there")

@@ -104,6 +104,11 @@ class RestorationDataset(FileDataset):
         self.paths_H = [self.paths_H[item] for item in usable]
         self.paths_L = self.paths_L and [self.paths_L[item] for item in usable]
 
+    @classmethod
+    def in_testing(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Of the options that are `given`, what makes the test samples. Where that is equal, scores can be compared."""
+        return {key: value for key, value in given.items() if key not in ("H_size", *FlipOptions.model_fields)}
+
     @abstractmethod
     def degrade(self, view: View, H: np.ndarray, L: np.ndarray | None) -> Sample:
         """The sample's tensors for this view of the whole images. L is given if `dataroot_L` is."""

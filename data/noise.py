@@ -31,15 +31,25 @@ def add_noise(image: torch.Tensor, level: float, training: bool) -> torch.Tensor
     return (image + torch.from_numpy(field).permute(2, 0, 1)).float().contiguous()
 
 
+def _level_in_testing(sigma: float | Sequence[float], sigma_test: float | None) -> float:
+    return float(np.mean(sigma)) if sigma_test is None else sigma_test
+
+
 class NoisyDataset(RestorationDataset):
     """A dataset with the options `sigma` and `sigma_test`."""
 
     def __init__(self, opt: Mapping[str, Any]) -> None:
         super().__init__(opt)
         self.sigma = self.options.sigma
-        self.sigma_test: float = self.options.sigma_test
-        if self.sigma_test is None:
-            self.sigma_test = (self.sigma_min + self.sigma_max) / 2
+        self.sigma_test = _level_in_testing(self.options.sigma, self.options.sigma_test)
+
+    @classmethod
+    def in_testing(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Whether a denoiser is told the level or not, it gets the same noise."""
+        kept = super().in_testing(given)
+        levels = (kept.pop(key, cls.Options.model_fields[key].default) for key in ("sigma", "sigma_test"))
+        kept["sigma_test"] = _level_in_testing(*levels)
+        return kept if "scale" in cls.Options.model_fields else {**kept, "dataset_type": "dncnn"}
 
     @property
     def sigma(self) -> float | Sequence[float]:

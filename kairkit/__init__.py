@@ -1,5 +1,7 @@
 """Train image models from a JSON file, and use them: see `train`, `load`, `test` and `export`.
 
+`score`, `compare` and `profile` give the figures for a paper.
+
 Importing this also makes our `models`, `data` and `utils` importable, behind any of the program's own.
 """
 
@@ -12,10 +14,14 @@ from kairkit.core.names import ROOT
 
 if TYPE_CHECKING:
     from kairkit.api.calls import export, load, test, train
+    from kairkit.api.comparing import compare
     from kairkit.api.model import Model
+    from kairkit.api.profiling import Profile, profile
     from kairkit.api.results import Scores, TrainResult
+    from kairkit.api.scoring import score
     from kairkit.bridge import ModelBase
     from kairkit.inference.answers import Box, Label
+    from kairkit.run.report.table import Table
 
 __version__ = "0.2.0"
 __all__ = [
@@ -25,11 +31,16 @@ __all__ = [
     "Label",
     "Model",
     "ModelBase",
+    "Profile",
     "RunError",
     "Scores",
+    "Table",
     "TrainResult",
+    "compare",
     "export",
     "load",
+    "profile",
+    "score",
     "test",
     "train",
 ]
@@ -39,7 +50,11 @@ _HOMES = {
     **dict.fromkeys(("export", "load", "test", "train"), "api.calls"),
     **dict.fromkeys(("Scores", "TrainResult"), "api.results"),
     **dict.fromkeys(("Box", "Label"), "inference.answers"),
+    **dict.fromkeys(("Profile", "profile"), "api.profiling"),
+    "compare": "api.comparing",
+    "score": "api.scoring",
     "Model": "api.model",
+    "Table": "run.report.table",
     "ModelBase": "bridge",
 }
 

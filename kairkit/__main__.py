@@ -1,4 +1,4 @@
-"""List the shipped recipes, copy one out, translate a file of BasicSR's, look at samples, or tend the image cache.
+"""The jobs around training: recipes, samples and the image cache before it; scores, comparisons and costs after it.
 
 To train, test and export, use kairkit-train, kairkit-test and kairkit-export.
 """
@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from kairkit.analysis import compare_command, profile_command, score_command
 from kairkit.config.json_file import format_json
 from kairkit.config.layers import Layers
 from kairkit.config.options import dict_to_nonedict, read_layers
@@ -96,6 +97,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     sheet.add_argument("--count", type=int, default=16, metavar="N", help="samples to show; by default 16")
     sheet.add_argument("--output", default="preview.png", metavar="FILE", help="by default preview.png")
     sheet.set_defaults(command=preview)
+
+    for name, module, summary in (
+        ("score", score_command, "score folders of results that any tool made"),
+        ("compare", compare_command, "put runs side by side, in a table and on a page"),
+        ("profile", profile_command, "count a network's parameters and operations, and time it"),
+    ):
+        job = commands.add_parser(name, help=summary, description=module.__doc__)
+        module.add_arguments(job)
+        job.set_defaults(command=module.command)
 
     cache = commands.add_parser("cache", help="show the place and size of the cache of decoded images")
     cache.add_argument("--clear", action="store_true", help="empty it; running trainings fill it again")

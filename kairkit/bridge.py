@@ -4,6 +4,7 @@ from kairkit.data.loader import build_dataset as build_dataset
 from kairkit.data.loader import check_datasets as check_datasets
 from kairkit.data.loader import dataset_declarations as dataset_declarations
 from kairkit.data.loader import testing_sets as testing_sets
+from kairkit.data.select_dataset import DATASETS as DATASETS
 from kairkit.data.training_meta import complete_meta as complete_meta
 from kairkit.data.training_meta import training_meta as training_meta
 from kairkit.models.model_base import ModelBase as ModelBase

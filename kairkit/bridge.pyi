@@ -3,6 +3,7 @@ from data.loader import build_dataset as build_dataset
 from data.loader import check_datasets as check_datasets
 from data.loader import dataset_declarations as dataset_declarations
 from data.loader import testing_sets as testing_sets
+from data.select_dataset import DATASETS as DATASETS
 from data.training_meta import complete_meta as complete_meta
 from data.training_meta import training_meta as training_meta
 from models.model_base import ModelBase as ModelBase

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def command(args: argparse.Namespace) -> int:
     from kairkit.analysis.score_options import checked_options
     from kairkit.analysis.scoring import match_folders, require_complete, score_folder
-    from kairkit.run.report.scoreboard import table_of, write_json
+    from kairkit.run.report.scoreboard import table_of, write_scores
     from kairkit.run.report.table import require_outputs
     from kairkit.run.report.terminal import print_table
 
@@ -51,13 +51,10 @@ def command(args: argparse.Namespace) -> int:
     targets = None if args.no_targets or len(sources) == 1 else sources.pop()
     scored = [score_folder(folder, opt) for folder in match_folders(sources, targets, opt, args.suffix)]
     board = [[one] for one in scored]
-    table = table_of(board, "results")
     if len(scored) == 1:
         print(scored[0].in_full("results"))
     else:
-        print_table(table)
-    if args.json:
-        write_json(args.json, board)  # under `weights`, where readers of main_test.py's file look for the source
-    table.write(**table_files(args))
+        print_table(table_of(board, "results"))
+    write_scores(board, args.json, "results", **table_files(args))
     require_complete(scored)
     return 0

@@ -3,7 +3,7 @@
 import inspect
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,18 @@ def path_of(value: object, argument: str, expected: str = "a path") -> str | Non
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise InputError(f"{argument}: should be {expected}, not {_shown(value)}.")
     return os.path.expanduser(os.fsdecode(value))
+
+
+def is_one_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def paths_of(values: Any, argument: str) -> list[str]:
+    """From one path or from several."""
+    listed = list(values) if isinstance(values, Iterable) and not is_one_path(values) else [values]
+    if not listed or None in listed:
+        raise InputError(f"{argument}: is required: a path or a list of paths.")
+    return [str(path_of(value, argument, "a path or a list of paths")) for value in listed]
 
 
 def _plain(value: Any, where: tuple[str, ...]) -> Any:

@@ -1,11 +1,11 @@
 """`train`, `load`, `test` and `export`. Without arguments, those that are commands read the command line."""
 
 import logging
-from dataclasses import replace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from kairkit.api.arguments import Changes, OptionSource, assignments_of, options_of, path_of
+from kairkit.api.arguments import Changes, OptionSource, assignments_of, is_one_path, options_of, path_of, paths_of
 from kairkit.api.guest import visit
 from kairkit.api.model import Model
 from kairkit.api.results import Scores, TrainResult
@@ -82,30 +82,43 @@ def test(
     output: StrPath | None = None,
     project: StrPath | None = None,
 ) -> Scores: ...
+@overload
+def test(
+    options: OptionSource | None = None,
+    changes: Changes | None = None,
+    *,
+    weights: list[Any] | tuple[StrPath, ...] | None = None,
+    all_steps: bool = False,
+    output: StrPath | None = None,
+    project: StrPath | None = None,
+) -> list[Scores]: ...
 def test(
     options: OptionSource | None = _ABSENT,
     changes: Changes | None = None,
     *,
-    weights: StrPath | None = None,
+    weights: StrPath | Iterable[StrPath] | None = None,
+    all_steps: bool = False,
     output: StrPath | None = None,
     project: StrPath | None = None,
-) -> Scores | int:
+) -> Scores | list[Scores] | int:
     """Score a model on the test sets of `options`.
 
     Args:
-        weights: By default the run's newest.
+        weights: By default the run's newest. A list of them gives a list of scores.
+        all_steps: Give a list of scores, for G and E of every step that the run has saved.
         output: A folder for the model's pictures.
     """
-    if options is _ABSENT and changes is weights is output is project is None:
+    if options is _ABSENT and changes is weights is output is project is None and not all_steps:
         return main_test.main()
     with visit(), options_of(None if options is _ABSENT else options, project) as source:
-        opt = main_test.checked_options(*source, path_of(weights, "weights"), assignments_of(changes), scoring=True)
-        scored = Path(opt["path"]["pretrained_netG"]).absolute()
-        with with_project(opt):
-            found = list(main_test.score_sets(opt, path_of(output, "output")))
-        main_test.require_all_scored({name: result for name, result, _ in found})
-        sets = {name: Scores(r.mean, r.plain_items, r.tables, scored, protocol) for name, r, protocol in found}
-    return replace(next(iter(sets.values())), sets=sets)
+        from kairkit.analysis.weights_scoring import require_all_scored, score_all
+
+        paths = [] if weights is None else paths_of(weights, "weights")
+        opts = main_test.options_of_each(*source, paths, all_steps, assignments_of(changes))
+        board = list(score_all(opts, path_of(output, "output")))
+        require_all_scored(board)
+    scores = list(map(Scores.of, board))
+    return scores[0] if is_one_path(weights) or (weights is None and not all_steps) else scores
 
 
 vars(test)["__test__"] = False  # or pytest would collect it from the files that import it

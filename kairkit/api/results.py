@@ -1,10 +1,14 @@
 """What the calls return."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kairkit.core.errors import InputError
+
+if TYPE_CHECKING:
+    from kairkit.run.report.scoreboard import Scored
 
 
 @dataclass(frozen=True)
@@ -38,3 +42,11 @@ class Scores:
     protocol: str
     sets: dict[str, "Scores"] = field(default_factory=dict, repr=False)
     """The scores of every test set, by its name."""
+
+    @classmethod
+    def of(cls, scored: "Sequence[Scored]") -> "Scores":
+        sets = {
+            s.test_set: cls(s.result.mean, s.result.plain_items, s.result.tables, Path(s.source).absolute(), s.protocol)
+            for s in scored
+        }
+        return replace(next(iter(sets.values())), sets=sets)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
-from kairkit.api.arguments import Changes, assignments_of, path_of
+from kairkit.api.arguments import Changes, assignments_of, is_one_path, path_of, paths_of
 from kairkit.api.guest import visit
 from kairkit.api.results import Scores
 from kairkit.core.errors import InputError
@@ -55,16 +55,13 @@ def score(
         metrics: Names, or classes and functions of your own.
         allow_missing: Give a mean even if some targets have no result that can be read. `tables` then lists them.
     """
-    given = results if isinstance(results, list | tuple) else [results]
-    if not given or None in given:
-        raise InputError("results: is required: a path or a list of paths.")
+    sources = paths_of(results, "results")
     if not isinstance(suffix, str | None):
         raise InputError(f'suffix: should be text, such as "_SR", not {suffix!r}.')
     with visit():
         from kairkit.analysis.score_options import checked_options
         from kairkit.analysis.scoring import match_folders, require_complete, score_folder
 
-        sources = [str(path_of(path, "results", "a path or a list of paths")) for path in given]
         listed = [metrics] if isinstance(metrics, str) or callable(metrics) else metrics
         keywords = {"scale": scale, "test.metrics": listed, "test.border": border}
         stated = {key: value for key, value in keywords.items() if value is not None}
@@ -74,4 +71,4 @@ def score(
         if not allow_missing:
             require_complete(board, " For the mean of the rest, give allow_missing=True.")
     scores = [Scores.of([scored]) for scored in board]
-    return scores if isinstance(results, list | tuple) else scores[0]
+    return scores[0] if is_one_path(results) else scores

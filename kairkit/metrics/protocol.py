@@ -76,7 +76,7 @@ def score_visuals(
     options = TestOptions.read(opt.get("test"), where="test")
     score = partial(
         image_scores,
-        border=_border(options, opt),
+        border=border_of(options, opt),
         borders=options.borders,
         y_rounded=options.y_rounded,
         quantize=options.quantize,
@@ -143,7 +143,7 @@ def describe_protocol(opt: Mapping[str, Any]) -> str:
     y = f"RGB, and for _y {'rounded' if is_rounded else 'unrounded'} Y of YCbCr"
     bands = {1: "grey", 3: y}.get(channels, f"{channels} bands")
     levels = " or ".join(depth.describe() for depth in depths) if options.quantize else "unrounded and unclipped"
-    parts = [levels, bands, f"border {_border(options, opt)}"]
+    parts = [levels, bands, f"border {border_of(options, opt)}"]
     parts += [f"border {border} for {name}" for name, border in options.borders.items()]
     parts += ["x8 self-ensemble"] * options.x8 + [f"tiles of {options.tile}"] * bool(options.tile)
     parts += [f"lpips with {options.lpips_net}"] * ("lpips" in (options.metrics or ()))
@@ -162,7 +162,7 @@ def means(items: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     return {name: fmean(values) if all(map(math.isfinite, values)) else sum(values) for name, values in counted.items()}
 
 
-def _border(options: TestOptions, opt: Mapping[str, Any]) -> int:
+def border_of(options: TestOptions, opt: Mapping[str, Any]) -> int:
     scale = opt.get("scale") or 1
     return options.border if options.border is not None else scale if scale > 1 else 0
 

@@ -57,6 +57,21 @@ def known_mode(task: Task, metric: str | None, given: str | None) -> str | None:
     return None if higher is None else "max" if higher else "min"
 
 
+def assumed_mode(metric: str) -> str:
+    """By its name alone."""
+    return "min" if _SOUNDS_LOW.search(metric.rpartition("/")[2]) else "max"
+
+
+def scoring_options(dataset: Any, name: str, opt: Mapping[str, Any], meta: Mapping[str, Any]) -> dict[str, Any]:
+    """What the scores on a test set depend on, besides its files. `dataset` may be the class."""
+    scoring = {k: v for k, v in (opt.get("test") or {}).items() if k not in _NO_BEARING_ON_SCORES}
+    return {
+        "dataset": options_of(dataset, opt["datasets"][name]),
+        "test": {key: value for key, value in scoring.items() if (key, value) != ("x8", False)},
+        "meta": {key: meta.get(key) for key in _INHERITED},
+    }
+
+
 class Best:
     """Every rank has one and calls the same methods."""
 
@@ -87,6 +102,8 @@ class Best:
         entry |= {label: of[metric].steady_mean(name) for label, of in figures.items() if metric}
         entry |= {"steered": True} if steered else {}
         run.journal.validations.append(entry)
+        for test_set in self.loaders:
+            run.journal.note_test_set(test_set, self._described(test_set), step)
         self.task.improvements = run.journal.improvements(run.options.checkpoint_test)
         self._warn_of_lag(entry)
 
@@ -110,7 +127,7 @@ class Best:
         return deciding_metric(self.run.options.best_metric, figures, next(iter(self.loaders)))
 
     def _assumed_mode(self, metric: str) -> str:
-        mode, other = ("min", "max") if _SOUNDS_LOW.search(metric.rpartition("/")[2]) else ("max", "min")
+        mode, other = ("min", "max") if assumed_mode(metric) == "min" else ("max", "min")
         self._once(
             "mode",
             f"Nothing says which way {metric} is better, so {'lower' if mode == 'min' else 'higher'} is assumed. "
@@ -120,7 +137,7 @@ class Best:
 
     def _go_by(self, metric: str | None, mode: str, otherwise: str | None = None) -> None:
         """`otherwise` is a reason to start afresh even if metric, direction and test set are the same."""
-        run, journal, test_set = self.run, self.run.journal, self._test_set(metric)
+        run, journal, test_set = self.run, self.run.journal, self._described(self._set_of(metric))
         change = self._change(metric, mode, test_set) or otherwise
         if change and (scored := [*journal.validations, *journal.kept.values()]):
             name = f"{journal.metric}_until_{max(validation['step'] for validation in scored)}"
@@ -147,8 +164,8 @@ class Best:
     def _set_of(self, metric: str | None) -> str:
         return next((name for name in self.loaders if str(metric).startswith(f"{name}/")), next(iter(self.loaders)))
 
-    def _test_set(self, metric: str | None) -> dict[str, Any]:
-        opt, name = self.run.written_options, self._set_of(metric)
+    def _described(self, name: str) -> dict[str, Any]:
+        opt = self.run.written_options
         if name not in self._test_sets:
             files = ranks.on_main(lambda: files_of(self.loaders[name].dataset, opt["datasets"][name]))
             self._test_sets[name] = {"files": files, "options": self._options(name, opt)}
@@ -163,12 +180,7 @@ class Best:
         return {"files": None if moved else now["files"], "options": self._options(name, then)}
 
     def _options(self, name: str, opt: Mapping[str, Any]) -> dict[str, Any]:
-        scoring = {k: v for k, v in (opt.get("test") or {}).items() if k not in _NO_BEARING_ON_SCORES}
-        return {
-            "dataset": options_of(self.loaders[name].dataset, opt["datasets"][name]),
-            "test": {key: value for key, value in scoring.items() if (key, value) != ("x8", False)},
-            "meta": {key: self.run.meta.get(key) for key in _INHERITED},
-        }
+        return scoring_options(self.loaders[name].dataset, name, opt, self.run.meta)
 
     def _set_aside(self, name: str) -> Path | None:
         """Before the journal forgets them. After a kill in between, the same copies are made again."""

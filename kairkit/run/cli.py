@@ -18,6 +18,11 @@ TABLE_KINDS = {"csv": "CSV", "markdown": "Markdown", "latex": "LaTeX"}
 
 def parser_with_options(description: str | None, *, required: bool) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add_option_flags(parser, required=required)
+    return parser
+
+
+def add_option_flags(parser: argparse.ArgumentParser, *, required: bool) -> None:
     parser.add_argument("--opt", "-opt", required=required, metavar="FILE", help="the option file, in JSON or YAML")
     parser.add_argument("--project", metavar="DIR", help="a project built on KAIR, whose models, data and utils to use")
     parser.add_argument(
@@ -37,7 +42,6 @@ def parser_with_options(description: str | None, *, required: bool) -> argparse.
         help="likewise as in BasicSR, in the file's own keys: train:total_iter=1000; VALUE is YAML",
     )
     parser.add_argument("--auto_resume", action="store_true", help="has no effect, as every run resumes")
-    return parser
 
 
 def add_table_flags(parser: argparse.ArgumentParser) -> None:

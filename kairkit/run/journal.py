@@ -34,6 +34,8 @@ class Journal:
     `steered` marks one that changed the task."""
     test_set: dict[str, Any] | None = None
     """The `files` and `options` that `metric` is taken on."""
+    test_sets: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Likewise for every test set by its name, with the step `since` which it has been so."""
     blank: list[str] = field(default_factory=list)
     """The test samples that `validations` leave out."""
     earlier: list[dict[str, Any]] = field(default_factory=list)
@@ -67,6 +69,15 @@ class Journal:
     def _write_into(self, folder: Path) -> None:
         with atomic_write(folder / NAME) as file:
             file.write(json.dumps(asdict(self), indent=1).encode())
+
+    def note_test_set(self, name: str, description: Mapping[str, Any], step: int) -> None:
+        before = dict(self.test_sets.get(name) or {**description, "since": self.first_step_of_records})
+        since = before.pop("since")
+        self.test_sets[name] = {**description, "since": min(since, step) if before == description else step}
+
+    @property
+    def first_step_of_records(self) -> int:
+        return max((validation["step"] + 1 for validation in self.earlier), default=0)
 
     def has_validated(self, step: int) -> bool:
         return any(validation["step"] == step for validation in (*self.validations, *self.earlier))

@@ -12,14 +12,14 @@ from kairkit.config.run_options import LoopOptions
 from kairkit.core.errors import InputError
 from kairkit.weights.description import spec_differences
 
-_DERIVED = re.compile(r"opt_path|num_gpu|kairkit_project|task|path\.(root|task|log|options|models|images)")
+DERIVED_KEY = re.compile(r"opt_path|num_gpu|kairkit_project|task|path\.(root|task|log|options|models|images)")
 _FIXED = re.compile(r"model|train\.\w+_optimizer_(type|wd_skip_norm_bias)")
 
 logger = logging.getLogger("train")
 
 
 def changed_options(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
-    return [change for change in differences(then, now) if not _DERIVED.fullmatch(change[0])]
+    return [change for change in differences(then, now) if not DERIVED_KEY.fullmatch(change[0])]
 
 
 def compare_options(then: Mapping[str, Any], now: Mapping[str, Any], folder: str) -> bool:

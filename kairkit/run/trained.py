@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +30,13 @@ def trained_options(
     declare: Declare,
     infer: Callable[[str, str], dict[str, Any]],
     meta_of: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda _: {},
+    own_network: bool = False,
 ) -> dict[str, Any]:
     """Options for testing, whose `path.pretrained_netG` is the chosen file.
 
     `layers` holds the option file, if there is one. Otherwise the weights describe themselves, or `infer` does.
     Likewise `meta_of` gives the training set's `meta` from the options, for weights that do not hold it.
+    With `own_network`, the built-in network that the weights describe takes the place of the options' `netG`.
     """
     model_path = model_path and local_file(model_path, bare_names=True)
     if opt_path is None:
@@ -45,6 +48,9 @@ def trained_options(
         layers.add(_own_options(model_path, key) or infer(model_path, key), model_path)
     for assignment in assignments:
         layers.add_assignment(assignment)
+    if own_network and model_path and (network := _built_in_network(model_path)):
+        layers.add({"netG": None}, model_path)
+        layers.add({"netG": network}, model_path)
     opt = dict_to_nonedict(resolve_with_project(layers, opt_path or str(model_path), False, declare))
 
     path = model_path or newest_weights(opt)
@@ -62,6 +68,36 @@ def trained_options(
     opt["path"]["pretrained_netG"] = path
     opt["train"]["G_param_strict"] = True  # a layer left at random would be scored without a word
     return opt
+
+
+def saved_weights(layers: Layers, opt_path: str, assignments: Sequence[str], declare: Declare) -> list[str]:
+    """G and E of every step that the options' run has saved, the oldest first."""
+    for assignment in assignments:
+        layers.add_assignment(assignment)
+    folder, found = Path(resolve_with_project(layers, opt_path, False, declare)["path"]["task"], "models"), []
+    for checkpoint in reversed(Checkpoints(folder).sets()):
+        for path in filter(None, map(checkpoint.files.get, "GE")):
+            try:
+                read_description(path)
+                found.append(str(path))
+            except InputError as error:
+                logger.warning(f"Passing over {path.name}: {error}")
+    if not found:
+        raise InputError(f"{folder} holds no weights of this run. Train it first.")
+    return found
+
+
+def are_of_several_networks(model_paths: Sequence[str]) -> bool:
+    """Then no one option file can describe them all."""
+    networks = [found for path in model_paths if (found := _built_in_network(local_file(path, bare_names=True)))]
+    return any(network != networks[0] for network in networks)
+
+
+def _built_in_network(path: str) -> dict[str, Any] | None:
+    with suppress(InputError):  # loading comes next, with the user's own key, and says what is wrong
+        network = read_description(path).get("options", {}).get("netG")
+        return None if any(references_in(network)) else network
+    return None
 
 
 def _refuse_a_projects(path: str, description: Mapping[str, Any]) -> None:

@@ -50,6 +50,15 @@ def places_of(block: Mapping[str, Any]) -> list[str]:
     return [os.path.expanduser(place) for key in sorted(block) for place in _places(key, block[key])]
 
 
+def seen_from(folder: str, block: Mapping[str, Any]) -> dict[str, Any]:
+    """The block, with the places that it named while `folder` was the working folder."""
+    moved = dict(block)
+    for key, value in block.items():
+        if places := [os.path.join(folder, os.path.expanduser(place)) for place in _places(key, value)]:
+            moved[key] = places if isinstance(value, list) else places[0]
+    return moved
+
+
 def _places(key: str, value: Any) -> Iterator[str]:
     for text in (value if isinstance(value, list) else [value]) if _PLACE_KEY.search(key) else ():
         if isinstance(text, str) and text:

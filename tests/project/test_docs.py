@@ -39,6 +39,8 @@ def draw_stand_ins(folder):
         draw_photos(folder / "trainsets" / name, 2, (80, 80))
     for name in ("set12", "set5"):
         draw_photos(folder / "testsets" / name, 1)
+    for seed, name in enumerate(("bicubic", "mine", "real"), 1):
+        draw_photos(folder / "results" / name, 1, (96, 192) if name == "real" else (40, 48), seed)
     for seed, name in enumerate(("train/cat", "train/dog", "val/cat", "val/dog")):
         frames = [cv2.imread(str(path)) for path in draw_photos(folder / "classes" / name, 6, (32, 32), seed).iterdir()]
         (folder / "videos" / name).mkdir(parents=True)
@@ -113,7 +115,15 @@ def test_the_commands_run(page, tmp_path, monkeypatch):
             torch.load(tmp_path / name)["params"] for name in ("realesr-general-x4v3.pth", "4x_mine.pth")
         )
         assert list(tuned) == list(published) and not torch.equal(tuned["body.0.weight"], published["body.0.weight"])
-    if page.stem in ("README", "python"):
+    if page.stem == "comparing":
+        table = (tmp_path / "table.tex").read_text().splitlines()
+        assert [line.partition(" &")[0] for line in table if " &" in line] == [
+            "run",
+            "narrow",
+            r"mean of wide, wide\_2",
+        ]
+        assert cv2.imread(str(tmp_path / "figure.png")).shape[1] > 6 * 256 and (tmp_path / "compare.html").is_file()
+    if page.stem in ("README", "python", "comparing", "scoring", "profiling"):
         run_examples(page, tmp_path, monkeypatch)
 
 
@@ -124,7 +134,7 @@ def run_examples(page, folder, monkeypatch):
     monkeypatch.chdir(folder)
     for block in re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S):
         exec(block, cells)
-    assert cells["result"].step == 2
+    assert page.stem not in ("README", "python") or cells["result"].step == 2
 
 
 def test_the_readmes_commands_without_make_are_those_of_the_makefile():

@@ -3,12 +3,16 @@
 import base64
 import hashlib
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from string import Template
 from typing import Any
 
+import numpy as np
+
 from kairkit.core.files import atomic_write, patiently
+from kairkit.media.imageio import encode_image
 from kairkit.run.report.records import to_json
 
 
@@ -21,6 +25,16 @@ def write_page(path: Path, data: Mapping[str, Any], parts: Sequence[str]) -> Non
     page = Template(_source("page.html")).substitute(style=style, script=script, digest=digest, data=text)
     with atomic_write(path, durable=False) as file:
         file.write(page.encode())
+
+
+def embedded(title: str, picture: np.ndarray, kind: str = "png") -> dict[str, Any]:
+    content = base64.b64encode(encode_image(f"picture.{kind}", picture)).decode()
+    height, width = picture.shape[:2]
+    return {"title": title, "width": width, "height": height, "source": f"data:image/{kind};base64,{content}"}
+
+
+def now() -> str:
+    return datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %z")
 
 
 @cache

@@ -106,15 +106,21 @@ class Records:
             raise RunError(f"Cannot write the figures in {error.filename or self.folder}: {error.strerror}.") from error
 
 
-def last_scores(folder: Path) -> dict[str, float]:
-    """The figures of a run's last validation."""
-    scores: dict[str, float] = {}
+def validations(folder: Path) -> dict[int, dict[str, float]]:
+    """By step, the figures of a run's validations. A line that is still being written is left out."""
+    found = {}
     with open_to_read(folder / METRICS) as file:
         for line in file:
             with suppress(ValueError, KeyError, TypeError):  # a line that is not ours
                 if b'"test"' in line and (record := json.loads(line))["phase"] == "test":
-                    scores = {name: float(value) for name, value in record.items() if name not in ("step", "phase")}
-    return scores
+                    figures = (name for name in record if name not in ("step", "phase"))
+                    found[int(record["step"])] = {name: float(record[name]) for name in figures}
+    return found
+
+
+def last_scores(folder: Path) -> dict[str, float]:
+    """The figures of a run's last validation."""
+    return next(reversed(validations(folder).values()), {})
 
 
 def name_for_E(name: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from kairkit.core.files import StrPath, atomic_write, user_path
 from kairkit.run.evaluation import Result
 from kairkit.run.report.records import to_json
-from kairkit.run.report.table import Cell, Number, Table, best_of, score_style
+from kairkit.run.report.table import Number, Table, best_of, score_style
 from kairkit.run.report.terminal import format_result, result_json
 
 MARK = "†"
@@ -61,7 +61,7 @@ def table_of(board: Board, kind: str = "weights") -> Table:
     for column in zip(*board):
         usual = most_usual(column, lambda one, other: not _difference(one, other))
         title = usual.label or usual.test_set if len(board[0]) > 1 else ""
-        table.notes.append(f"{f'{title}: ' * bool(title)}{len(usual.names):,} samples; {usual.protocol}.")
+        table.notes.append(f"{title or 'Protocol'}: {usual.protocol}; mean of {len(usual.names):,}.")
         differences = [_difference(scored, usual) for scored in column]
         for number, difference in enumerate(differences):
             if difference:
@@ -72,18 +72,25 @@ def table_of(board: Board, kind: str = "weights") -> Table:
             rivals = [value for value, other in zip(values, differences) if value is not None and not other]
             best = best_of(rivals, usual.directions.get(figure))
             table.head.append(f"{title} {figure}".lstrip())
+            style = score_style(figure, min((value for value in values if value), key=abs, default=0))
             for row, value, other in zip(table.rows, values, differences):
-                row.append(_cell(figure, value, value == best and not other))
+                row.append(None if value is None else Number(value, style, is_best=value == best and not other))
     for number in marked:
         table.rows[number][0] = f"{names[number]} {MARK}"
     return table
 
 
-def write_json(path: StrPath, board: Board, kind: str = "weights") -> None:
-    """An object for one source, and a list of them for several."""
+def write_scores(board: Board, json_path: str | None, kind: str = "weights", /, **tables: str | None) -> None:
+    table_of(board, kind).write(**tables)
+    if json_path:
+        _write_json(json_path, board)
+
+
+def _write_json(path: str, board: Board) -> None:
+    """An object for one source, and a list of them for several. A folder of results stands under `weights` too."""
     documents = []
     for sets in board:
-        reports = {s.test_set: {**result_json(s.result), kind: s.source, "protocol": s.protocol} for s in sets}
+        reports = {s.test_set: {**result_json(s.result), "weights": s.source, "protocol": s.protocol} for s in sets}
         first = next(iter(reports.values()))
         documents.append({**first, "sets": reports} if len(reports) > 1 else first)
     with atomic_write(user_path(path)) as file:
@@ -96,7 +103,3 @@ def _difference(scored: Scored, usual: Scored) -> str:
     shared, own = len(scored.names & usual.names), len(scored.names - usual.names)
     lack = f"it has {shared:,} of the {len(usual.names):,} samples" + f", and {own:,} others" * bool(own)
     return lack if scored.names != usual.names else ""
-
-
-def _cell(figure: str, value: float | None, is_best: bool) -> Cell:
-    return None if value is None else Number(value, score_style(figure, value), is_best=is_best)

@@ -4,8 +4,8 @@ import math
 import re
 import string
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kairkit.core.errors import InputError
@@ -52,6 +52,8 @@ class Table:
     rows: list[list[Cell]]
     notes: list[str] = field(default_factory=list)
     """Sentences that go below it. A CSV file has none, so no cell may need them to be true."""
+    titles: Mapping[str, str] = field(default_factory=dict)
+    """Shorter names, for people to read, of those columns that their neighbours explain."""
 
     def __str__(self) -> str:
         return self.text()
@@ -68,16 +70,27 @@ class Table:
         return "\n\n".join(filter(None, [*parts, "\n".join(map(_one_line, self.notes))]))
 
     def csv(self) -> str:
-        """With numbers in full, and their spreads in columns of their own."""
-        spread = [any(isinstance(cell, Number) and cell.spread is not None for cell in c) for c in zip(*self.rows)]
+        records = self.records()
+        return format_csv(list(records[0]), (list(record.values()) for record in records))
 
-        def fields(row: Sequence[Cell]) -> Iterator[object]:
-            for cell, has_spread in zip(row, spread):
-                pair = (cell.value, cell.spread) if isinstance(cell, Number) else (cell, None)
-                yield from pair[: 1 + has_spread]
+    def records(self) -> list[dict[str, str | float | None]]:
+        """A dict for each row, as `pandas.DataFrame` takes them. A column's spreads are under its name with " sd"."""
+        records: list[dict[str, str | float | None]] = [{} for _ in self.rows]
+        for name, column in zip(self.head, zip(*self.rows)):
+            spreads = [cell.spread if isinstance(cell, Number) else None for cell in column]
+            for record, cell, spread in zip(records, column, spreads):
+                record[name] = cell.value if isinstance(cell, Number) else cell
+                if set(spreads) != {None}:
+                    record[f"{name} sd"] = spread
+        return records
 
-        head = [title for name, both in zip(self.head, spread) for title in (name, f"{name} sd")[: 1 + both]]
-        return format_csv(head, map(fields, self.rows))
+    def with_columns(self, names: Sequence[str]) -> "Table":
+        """The first column, and then these."""
+        for name in (name for name in names if name not in self.head):
+            raise InputError(f'There is no column "{name}". There are: {", ".join(self.head[1:])}.')
+        places = list(dict.fromkeys([0, *map(self.head.index, names)]))
+        head, rows = [self.head[place] for place in places], [[row[place] for place in places] for row in self.rows]
+        return replace(self, head=head, rows=rows)
 
     def markdown(self) -> str:
         head, *rows = self._texts(_markdown, "**{}**")
@@ -93,10 +106,14 @@ class Table:
         return "\n".join([*(f"% {_one_line(note)}" for note in self.notes), *lines, ""])
 
     def write(self, csv: StrPath | None = None, markdown: StrPath | None = None, latex: StrPath | None = None) -> None:
-        for path, content in ((csv, self.csv), (markdown, self.markdown), (latex, self.latex)):
+        for path, content in zip((csv, markdown, latex), (self.csv, self.markdown, self.latex)):
             if path:
                 with atomic_write(user_path(path)) as file:
                     file.write(content().encode(errors="backslashreplace"))
+
+    @property
+    def shown_head(self) -> list[Cell]:
+        return [self.titles.get(name, name) for name in self.head]
 
     @property
     def to_the_right(self) -> list[bool]:
@@ -108,7 +125,7 @@ class Table:
             shown = "" if cell is None else escaped(str(cell))
             return best.format(shown) if isinstance(cell, Number) and cell.is_best else shown
 
-        return [[text(cell) for cell in row] for row in (self.head, *self.rows)]
+        return [[text(cell) for cell in row] for row in (self.shown_head, *self.rows)]
 
     def _repr_markdown_(self) -> str:
         return self.markdown()

@@ -44,7 +44,7 @@ function drawLine(line, x, y) {
   const shapes = stretches(line.points).map((points) => [
     points.some((point) => point.low < point.high) &&
       svg("path", {class: "band", d: `M${[...path(points, "high"), ...path(points, "low").reverse()].join("L")}Z`}),
-    svg("path", {class: "curve", d: `M${path(points, "mean").join("L")}`}),
+    svg("path", {class: line.dashed ? "curve dashed" : "curve", d: `M${path(points, "mean").join("L")}`}),
     (points.length === 1 || line.points.length <= 30) &&
       points.map((point) => svg("circle", {cx: x(point.step), cy: y(point.mean), r: 2.5})),
   ]);
@@ -62,12 +62,13 @@ function describePoint(line, point) {
     point.drawn && html("b", figure(point.mean, 5)), range, faults);
 }
 
-/** Shows the values nearest to the pointer. The arrow keys walk along the first line. */
+/** Shows the values nearest to the pointer. The arrow keys walk along the steps. */
 function followPointer(picture, tip, lines, x, y) {
   const cursor = picture.appendChild(svg("g", {}));
   const nearest = (points, place) =>
     points.reduce((one, other) => (Math.abs(x(other.step) - place) < Math.abs(x(one.step) - place) ? other : one));
-  const walk = lines[0].points;
+  const byStep = new Map(lines.flatMap((line) => line.points).reverse().map((point) => [point.step, point]));
+  const walk = [...byStep.values()].sort((one, other) => one.step - other.step);
   let current = walk.at(-1);
 
   function show(place) {
@@ -122,14 +123,14 @@ function drawPlot(name, lines, lastStep, width, axis, tip) {
 
 function chart({name, lines: given}, lastStep, best = [], preferLog = false) {
   const lines = given.map((line, index) => ({
-    ...line,
-    points: line.points.map(readPoint),
     colour: index ? "second" : "first",
     best: best.find((record) => record.label === line.label),
+    ...line,
+    points: line.points.map(readPoint),
   }));
   const points = lines.flatMap((line) => line.points);
   const values = points.filter((point) => point.drawn).flatMap((point) => [point.low, point.high]);
-  const [low, high] = values.length ? [Math.min(...values), Math.max(...values)] : [0, 0];
+  const [low, high] = [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b), values[0] ?? 0));
   const notFinite = points.reduce((sum, point) => sum + point.notFinite, 0);
   let logarithmic = preferLog && low > 0 && high > 20 * low;
 
@@ -143,7 +144,7 @@ function chart({name, lines: given}, lastStep, best = [], preferLog = false) {
     logarithmic = !logarithmic;
     draw();
   };
-  new ResizeObserver(draw).observe(plot);
+  new ResizeObserver(() => plot.isConnected && draw()).observe(plot);
 
   const latest = lines.map((line) =>
     html(`span.key.${line.colour}`, {title: "The latest value"}, line.label, html("b", figure(line.latest))));
