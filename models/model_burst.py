@@ -146,6 +146,10 @@ class ModelBurst(ModelBase):
         scores = score_visuals({"E": self.E[0], "H": H}, self.opt)
         return {**scores, "noisy_psnr": fmean(map(psnr, L[0])), "mean_psnr": psnr(L[0].mean(0))}
 
+    @classmethod
+    def meta_without_data(cls, opt: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        return {"frames": (opt["datasets"].get("train") or {}).get("N")}, {}
+
     def example_input(self) -> dict[str, Tensor]:
         frames = (self.opt.get("meta") or {}).get("frames") or 2
         return {"L": torch.rand(1, frames, 3, 32, 32, generator=torch.Generator().manual_seed(0))}

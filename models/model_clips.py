@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from kairkit.config.registry import Registry
@@ -62,6 +62,18 @@ class ModelClips(ModelLabelling):
         self.classes, self.preparation = meta["classes"], meta["preparation"]
         self.sampling = SamplingOptions.read(meta["sampling"])
         self.netG = self.model_to_device(define_G(opt, HEADS))
+
+    @classmethod
+    def meta_without_data(cls, opt: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        stated, guessed = super().meta_without_data(opt)
+        sampling = SamplingOptions.read({}).inherited_by(opt["datasets"].get("train") or {})
+        return stated | {"sampling": sampling.model_dump()}, guessed
+
+    def whole_network(self) -> tuple[nn.Module, tuple[Tensor, ...]]:
+        """G from frames to logits, and an example of its arguments. Its own `forward` begins after the backbone."""
+        size = self.preparation["image_size"]
+        clip = torch.rand(1, self.sampling.segments, 3, size, size, generator=torch.Generator().manual_seed(0))
+        return _FromFrames(self), (clip,)
 
     def clip_features(self) -> ClipFeatures:
         """Of the weights as they are now: a file may have been loaded, or E may stand in for G."""
@@ -141,6 +153,15 @@ class ModelClips(ModelLabelling):
 
     def _chosen(self, features: np.ndarray) -> Tensor:
         return torch.from_numpy(features[choose_frames(len(features), self.sampling.segments)])
+
+
+class _FromFrames(nn.Module):
+    def __init__(self, task: ModelClips) -> None:
+        super().__init__()
+        self.network, self.classify = task.get_bare_model(task.netG), task.classify
+
+    def forward(self, clips: Tensor) -> Tensor:
+        return self.classify([self.network.get_submodule("backbone")(frames) for frames in clips])
 
 
 def _numbers_file(output: str | None) -> Path:

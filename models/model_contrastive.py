@@ -89,6 +89,10 @@ class ModelContrastive(ModelBase):
 
         return held.batched(features)
 
+    @classmethod
+    def meta_without_data(cls, opt: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        return {"preparation": preparation_of(opt["datasets"].get("train") or {})}, {}
+
     def example_input(self) -> tuple[Tensor, ...]:
         size = self._preparation()["image_size"]
         return (torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0)).to(self.device),)

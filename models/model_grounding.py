@@ -35,6 +35,8 @@ from .select_network import define_G, network_declarations
 GROUNDERS = Registry("grounding network", {"zsgnet": "kairkit.models.network_zsgnet:ZSGNet"}, network_declarations)
 
 _PICTURE_SIDE = 320
+_USUAL_SIDE = 300  # as in the dataset
+_EXAMPLE_PHRASE = "the dog on the left"
 
 logger = logging.getLogger("train")
 
@@ -70,6 +72,16 @@ class ModelGrounding(ModelBase):
         if vocabulary.vectors is not None:
             network.get_parameter("embedding.weight").data[1:] = vocabulary.vectors
         self.netG = self.model_to_device(network)
+
+    @classmethod
+    def meta_without_data(cls, opt: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        sides = (opt["datasets"].get("train") or {}).get("resize_img") or _USUAL_SIDE
+        return {"resize_img": [sides] * 2 if isinstance(sides, int) else list(sides)}, {"vocabulary": ["the"]}
+
+    def example_input(self) -> dict[str, Any]:
+        size = self.opt["meta"]["resize_img"]
+        image = torch.rand(1, 3, *size, generator=torch.Generator().manual_seed(0))
+        return {"image": image, "query": [_EXAMPLE_PHRASE], "size": torch.tensor([size])}
 
     def describe_weights(self, network: torch.nn.Module, label: str) -> dict[str, Any]:
         description = super().describe_weights(network, label)

@@ -9,9 +9,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from kairkit.config.schema import Block, Options
+from kairkit.media.preparation import preparation_of
 from kairkit.metrics.classes import score_logits, summarize_classes
 
 from .model_base import ModelBase
+
+_USUAL_CLASSES = 1000
 
 
 class LabellingOptions(Options):
@@ -26,6 +29,14 @@ class ModelLabelling(ModelBase):
     def __init__(self, opt: dict[str, Any]) -> None:
         super().__init__(opt)
         self.options = LabellingOptions.read(self.opt_train, where="train")
+
+    @classmethod
+    def meta_without_data(cls, opt: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What the options state of the training set's `meta`, and stand-ins for lists that only its files tell."""
+        block, count = opt["datasets"].get("train") or {}, opt["netG"].get("num_classes")
+        classes = {"classes": block.get("classes") or list(map(str, range(count or _USUAL_CLASSES)))}
+        stated = {"preparation": preparation_of(block)}
+        return (stated | classes, {}) if block.get("classes") or count else (stated, classes)
 
     @abstractmethod
     def compute_logits(self) -> Tensor:

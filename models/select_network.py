@@ -156,7 +156,7 @@ def define_G(opt: Mapping[str, Any], registry: Registry | None = None, **derived
 
     `derived` are options that the task works out, for the network to take unless the file gives them; `num_classes`
     is always one. If `path` names weights, as in a test or a resume, no part of the network needs first weights of its
-    own: a pretrained backbone is not downloaded, and a missing `spynet_path` is passed over.
+    own: a pretrained backbone is not downloaded, and a missing `spynet_path` is passed over. Likewise in a profile.
     """
     given = _given(opt.get("netG")) | _given({"scale": opt.get("scale")})
     if classes := (opt.get("meta") or {}).get("classes"):
@@ -166,7 +166,8 @@ def define_G(opt: Mapping[str, Any], registry: Registry | None = None, **derived
     paths = opt.get("path") or {}
     if (path := paths.get("pretrained_netG")) and (not opt.get("is_train") or _is_checkpoint(path, paths)):
         block = _as_trained(block, registry, path)
-    network = build_network(block, registry, download=not any(paths.get(key) for key in _WEIGHT_FILES))
+    needs_no_start = opt.get("architecture_only") or any(paths.get(key) for key in _WEIGHT_FILES)
+    network = build_network(block, registry, download=not needs_no_start)
     if opt.get("is_train"):
         initialize(network, InitOptions.read(block, where="netG"))
     return network

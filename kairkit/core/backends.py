@@ -2,8 +2,12 @@
 
 import os
 import platform
+import re
+import subprocess
+import sys
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -100,6 +104,13 @@ class Backend:
                 sizes.append(int(Path(container_limit).read_text()))
         return min(sizes, default=16 << 30)  # Windows offers neither
 
+    def synchronize(self, device: torch.device) -> None:
+        """Wait until the device has done all that it was given."""
+
+    def peak_allocated(self, device: torch.device, run: Callable[[], object]) -> int | None:
+        """The most bytes that `run` takes beyond those in use before. None where the allocator keeps no peak."""
+        return None
+
     def arithmetic(self, device: torch.device) -> tuple[object, ...]:
         """What may change the last bits of a result under `scoring`, besides torch's version."""
         return torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
@@ -135,6 +146,15 @@ class Cuda(Backend):
     def memory(self, device: torch.device) -> int:
         return torch.cuda.get_device_properties(device).total_memory
 
+    def synchronize(self, device: torch.device) -> None:
+        torch.cuda.synchronize(device)
+
+    def peak_allocated(self, device: torch.device, run: Callable[[], object]) -> int | None:
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        run()
+        return torch.cuda.max_memory_allocated(device) - before
+
     def arithmetic(self, device: torch.device) -> tuple[object, ...]:
         return torch.cuda.get_device_name(device), torch.are_deterministic_algorithms_enabled()
 
@@ -158,6 +178,9 @@ class Mps(Backend):
     def memory(self, device: torch.device) -> int:
         return torch.mps.recommended_max_memory()
 
+    def synchronize(self, device: torch.device) -> None:
+        torch.mps.synchronize()
+
     def arithmetic(self, device: torch.device) -> tuple[object, ...]:
         return "mps", platform.platform()
 
@@ -167,6 +190,16 @@ BACKENDS = {"cpu": Backend(), "cuda": Cuda(), "mps": Mps()}
 
 def backend_of(device: torch.device) -> Backend:
     return BACKENDS.get(device.type, BACKENDS["cpu"])
+
+
+def processor_name() -> str:
+    """The CPU's model, where the system tells it. On Linux and macOS, `platform` knows only the architecture."""
+    with suppress(OSError, subprocess.CalledProcessError):
+        if sys.platform == "darwin":
+            return subprocess.check_output(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True).strip()
+        if found := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text("utf-8"), re.MULTILINE):
+            return found[1]
+    return platform.processor() or platform.machine()
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:

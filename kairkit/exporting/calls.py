@@ -109,22 +109,25 @@ def tested_part(task: ExportedTask) -> str:
     return getattr(task, "tested_part", "")
 
 
-def recorded_calls(task: ExportedTask, batches: Iterable[Mapping[str, Any]], of_hook: bool = False) -> Iterator[Call]:
+def recorded_calls(
+    task: ExportedTask, batches: Iterable[Mapping[str, Any]], of_hook: bool = False, accepted: bool = False
+) -> Iterator[Call]:
     """For each batch, the arguments of the first pass through G, or the task's hook, when it is tested. Neither runs.
 
-    A batch that does not reach G ends the calls.
+    A batch that does not reach G ends the calls. With `accepted` G does run, and its first pass to succeed counts.
     """
 
-    def catch(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def catch(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], *__: Any) -> None:
         raise _Caught(Call(args, kwargs))
 
     tested = bare(task.netG).get_submodule(tested_part(task))
+    register = tested.register_forward_hook if accepted else tested.register_forward_pre_hook
     for batch in batches:
         try:
             with (
                 hook_replaced(task, lambda L: catch(tested, (L,), {}))
                 if of_hook
-                else tested.register_forward_pre_hook(catch, prepend=True, with_kwargs=True),
+                else register(catch, prepend=True, with_kwargs=True),
                 task.evaluating(),
             ):
                 task.feed_data(batch)
@@ -198,7 +201,7 @@ def varied(call: Call, batch: int, size: Sequence[int] | None = None, frames: in
         if not call.is_batched(tensor):
             return tensor
         spatial = call.is_spatial(tensor)
-        tensor = (_middle(tensor, size) if size and spatial else tensor)[torch.arange(batch) % len(tensor)]
+        tensor = (middle(tensor, size) if size and spatial else tensor)[torch.arange(batch) % len(tensor)]
         if frames and spatial and tensor.ndim == 5:
             tensor = tensor[:, torch.arange(frames) % tensor.shape[1]]
         if not tensor.is_floating_point():
@@ -224,7 +227,7 @@ def fitted(call: Call, like: Call, free_size: bool) -> Call:
 def split(call: Call, longest: int | None) -> list[Call]:
     """One call for each sample, cut to a side of `longest`."""
     size = [min(side, longest or side) for side in call.tensors[0].shape[-2:]]
-    tensors = [_middle(tensor, size) if call.is_spatial(tensor) else tensor for tensor in call.tensors]
+    tensors = [middle(tensor, size) if call.is_spatial(tensor) else tensor for tensor in call.tensors]
     return [
         call.with_tensors(t[index : index + 1] if call.is_batched(t) else t for t in tensors)
         for index in range(len(tensors[0]))
@@ -235,11 +238,11 @@ def shape_of(call: Call) -> str:
     return " x ".join(map(str, call.tensors[0].shape))
 
 
-def _middle(tensor: Tensor, size: Sequence[int]) -> Tensor:
+def middle(tensor: Tensor, size: Sequence[int]) -> Tensor:
     """The middle of the last two axes. What is too small repeats."""
     for axis, length in zip((-2, -1), size):
         start = max(tensor.shape[axis] - length, 0) // 2
-        tensor = tensor.index_select(axis, (start + torch.arange(length)) % tensor.shape[axis])
+        tensor = tensor.index_select(axis, (start + torch.arange(length, device=tensor.device)) % tensor.shape[axis])
     return tensor
 
 
