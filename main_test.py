@@ -100,7 +100,7 @@ def options_of_each(
         model_paths = saved_weights(deepcopy(layers), opt_path, assignments, partial(declarations, True))
     elif own_network := len(model_paths) > 1 and are_of_several_networks(model_paths):
         logger.info("These weights are of several networks, so each is built as its file describes it.")
-    paths: Sequence[str | None] = [*dict.fromkeys(model_paths)] or [None]
+    paths: Sequence[str | None] = model_paths or [None]
     return [checked_options(deepcopy(layers), opt_path, path, assignments, True, own_network) for path in paths]
 
 

@@ -1,4 +1,4 @@
-"""All that the scripts take from `models` and `data`. In a checkout, type checkers read `bridge.pyi` instead."""
+"""All that the layers above take from `models` and `data`. In a checkout, type checkers read `bridge.pyi` instead."""
 
 from kairkit.data.loader import build_dataset as build_dataset
 from kairkit.data.loader import check_datasets as check_datasets
