@@ -35,7 +35,7 @@ logger = logging.getLogger("train")
 
 
 def score(opt: dict[str, Any], output: str | None, json_path: str | None, **tables: str | None) -> int:
-    from kairkit.analysis.weights_scoring import require_all_scored, score_sets
+    from kairkit.analysis.score.weights import require_all_scored, score_sets
     from kairkit.run.report.scoreboard import write_scores
 
     sets = []
@@ -120,7 +120,7 @@ def _test(args: argparse.Namespace, layers: Layers) -> int:
         require_outputs(files)
         opts = options_of_each(layers, args.opt, weights, all_steps, [*args.set, *flags])
         if len(opts) > 1:
-            from kairkit.analysis.weights_scoring import score_several
+            from kairkit.analysis.score.weights import score_several
 
             return score_several(opts, args.output, args.json, **table_files(args))
         with with_project(opts[0]):

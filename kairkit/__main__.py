@@ -10,7 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kairkit.analysis import compare_command, profile_command, score_command
+from kairkit.analysis.compare import command as compare_command
+from kairkit.analysis.profile import command as profile_command
+from kairkit.analysis.score import command as score_command
 from kairkit.config.json_file import format_json
 from kairkit.config.layers import Layers
 from kairkit.config.options import dict_to_nonedict, read_layers

@@ -367,7 +367,8 @@ class ModelBase(ABC):
         return summary.describe_params(bare(network))
 
     def info_network(self) -> str:
-        return "".join(self.describe_network(net) for label, net in discovery.networks(self).items() if label != "E")
+        networks = sorted(discovery.networks(self).items(), key=lambda item: item[0] != "G")  # compare counts on it
+        return "".join(self.describe_network(network) for label, network in networks if label != "E")
 
     def info_params(self) -> str:
         return self.describe_params(self.netG) if hasattr(self, "netG") else ""

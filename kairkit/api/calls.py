@@ -111,7 +111,7 @@ def test(
     if options is _ABSENT and changes is weights is output is project is None and not all_steps:
         return main_test.main()
     with visit(), options_of(None if options is _ABSENT else options, project) as source:
-        from kairkit.analysis.weights_scoring import require_all_scored, score_all
+        from kairkit.analysis.score.weights import require_all_scored, score_all
 
         paths = [] if weights is None else paths_of(weights, "weights")
         opts = main_test.options_of_each(*source, paths, all_steps, assignments_of(changes))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from kairkit.analysis.compare_command import compare_runs
+from kairkit.analysis.compare.command import compare_runs
 from kairkit.api.arguments import path_of, paths_of
 from kairkit.api.guest import visit
 from kairkit.core.files import StrPath

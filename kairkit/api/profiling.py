@@ -3,8 +3,8 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from kairkit.analysis.profile_request import DEFAULT_SECONDS, Request, is_option_file
-from kairkit.analysis.profile_result import Profile as Profile
+from kairkit.analysis.profile.request import DEFAULT_SECONDS, Request, is_option_file
+from kairkit.analysis.profile.result import Profile as Profile
 from kairkit.api.arguments import Changes, OptionSource, assignments_of, options_of, path_of
 from kairkit.api.guest import visit
 from kairkit.core.errors import InputError
@@ -33,7 +33,7 @@ def profile(
         seconds: No timed pass begins after so long. With 0 there is none.
     """
     with visit():
-        from kairkit.analysis.profile_pass import profile_of
+        from kairkit.analysis.profile.measure import profile_of
 
         request = Request.of(size, frames, seconds)
         if source is not None:

@@ -59,8 +59,8 @@ def score(
     if not isinstance(suffix, str | None):
         raise InputError(f'suffix: should be text, such as "_SR", not {suffix!r}.')
     with visit():
-        from kairkit.analysis.score_options import checked_options
-        from kairkit.analysis.scoring import match_folders, require_complete, score_folder
+        from kairkit.analysis.score.options import checked_options
+        from kairkit.analysis.score.results import match_folders, require_complete, score_folder
 
         listed = [metrics] if isinstance(metrics, str) or callable(metrics) else metrics
         keywords = {"scale": scale, "test.metrics": listed, "test.border": border}

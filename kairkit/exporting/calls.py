@@ -208,7 +208,7 @@ def varied(call: Call, batch: int, size: Sequence[int] | None = None, frames: in
             return tensor
         gains = 1 - 0.3 * torch.rand(batch, *[1] * (tensor.ndim - 1), generator=random)
         noise = 0.05 * torch.randn(tensor.shape, generator=random) if spatial else 0
-        return (tensor * gains + noise).to(tensor.dtype).contiguous()
+        return (tensor.cpu() * gains + noise).to(tensor).contiguous()
 
     return call.with_tensors(map(vary, call.tensors))
 

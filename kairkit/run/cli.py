@@ -25,23 +25,21 @@ def parser_with_options(description: str | None, *, required: bool) -> argparse.
 def add_option_flags(parser: argparse.ArgumentParser, *, required: bool) -> None:
     parser.add_argument("--opt", "-opt", required=required, metavar="FILE", help="the option file, in JSON or YAML")
     parser.add_argument("--project", metavar="DIR", help="a project built on KAIR, whose models, data and utils to use")
-    parser.add_argument(
-        "--set",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change an option, such as train.total_iter=1000; VALUE is JSON, or else text",
+    add_list(
+        parser, "--set", "KEY=VALUE", "change an option, such as train.total_iter=1000; VALUE is JSON, or else text"
     )
-    parser.add_argument(
+    add_list(
+        parser,
         "--force_yml",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="KEY=VALUE",
-        help="likewise as in BasicSR, in the file's own keys: train:total_iter=1000; VALUE is YAML",
+        "KEY=VALUE",
+        "likewise as in BasicSR, in the file's own keys: train:total_iter=1000; VALUE is YAML",
     )
     parser.add_argument("--auto_resume", action="store_true", help="has no effect, as every run resumes")
+
+
+def add_list(parser: argparse.ArgumentParser, flag: str, metavar: str, text: str) -> None:
+    """A flag that takes several values, and may be given again."""
+    parser.add_argument(flag, action="extend", nargs="+", default=[], metavar=metavar, help=text)
 
 
 def add_table_flags(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ import tifffile
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 
-from kairkit.analysis import comparison_page
+from kairkit.analysis.compare import page as comparison_page
 from kairkit.media.imageio import read_image, write_image
 from kairkit.run.report.html import read_data
 from tests.support.browser import FILE_NAME, MARKUP

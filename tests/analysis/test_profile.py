@@ -242,7 +242,6 @@ def test_a_gpu_is_waited_for_around_each_pass_and_cuda_tells_its_peak(kind, name
     on_cpu, waits = figures(project, "opt.json", "--size", 32, changes=changes), []
     with pretend_gpu(kind), monkeypatch.context() as patch:
         patch.setattr(getattr(torch, kind), "synchronize", lambda *_: waits.append(kind))
-        patch.setattr(torch.cuda, "reset_peak_memory_stats", lambda device: None)
         patch.setattr(torch.cuda, "memory_allocated", lambda device: 7 * 10**9)
         patch.setattr(torch.cuda, "max_memory_allocated", lambda device: 8 * 10**9)
         on_gpu = changes | {"gpu_ids": [0], "device": kind}

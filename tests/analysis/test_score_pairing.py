@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from kairkit.analysis.pairing import beside_targets, pair_results, split_folder
+from kairkit.analysis.score.pairing import beside_targets, pair_results, split_folder
 from kairkit.media.naming import NamedFile
 
 TOOLS = """{} {}_SR {}x4 {}x4_SR {}_x4_SR {}_SwinIR {}x4_SwinIR {}_out {}_E {}x4_E {}-4x {}SR {}_LRBI_x4 {}.png_out

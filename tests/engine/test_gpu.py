@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import kairkit
 from kairkit.core import settings
 from kairkit.core.backends import Cuda, backend_of
 from kairkit.engine.transfers import copied_ahead
@@ -65,6 +66,15 @@ def test_a_task_trains_fast_and_scores_as_on_the_cpu(tmp_path, name):
     assert "Resuming from step 2" in project.train(changes | FAST).ok().text
     project.test(changes | FAST, *own_files).ok()
     assert project.scores(changes | FAST)["mean"] == pytest.approx(project.scores(changes)["mean"], abs=1e-2)
+
+
+@pytest.mark.parametrize("name", MODELS.entries)
+def test_a_profile_counts_as_on_the_cpu(tmp_path, monkeypatch, name):
+    _, changes, _ = tiny_task(name, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    on_cpu, on_gpu = (kairkit.profile("opt.json", changes | more, seconds=0.1) for more in ({}, ON_GPU))
+    assert on_gpu.device != on_cpu.device and on_gpu.passes and on_gpu.not_counted == on_cpu.not_counted
+    assert on_gpu.multiply_adds == on_cpu.multiply_adds and "max_memory_allocated" in on_gpu.memory_method
 
 
 def test_scoring_is_in_true_float32():

@@ -313,6 +313,7 @@ def _pretend_cuda(patch, gpu):
         "get_device_name": lambda device: "a pretend GPU",
         "get_device_properties": lambda device: SimpleNamespace(total_memory=8 << 30),
         "Event": _Event,
+        **dict.fromkeys(("reset_peak_memory_stats", "memory_allocated", "max_memory_allocated"), lambda device=None: 0),
         "synchronize": lambda device=None: gpu.waits.append(_caller()),
         "Stream": torch.cpu.Stream,
         "stream": lambda stream: nullcontext(),

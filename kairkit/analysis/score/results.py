@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from kairkit.analysis.score_files import Matched, Sample, list_alone, match
-from kairkit.analysis.score_sizes import Size, scored_size
+from kairkit.analysis.score.files import Matched, Sample, list_alone, match
+from kairkit.analysis.score.sizes import Size, scored_size
 from kairkit.core.backends import backend_of
 from kairkit.core.devices import devices_of_process
 from kairkit.core.errors import InputError, some

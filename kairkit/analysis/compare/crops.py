@@ -12,9 +12,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from kairkit.analysis.comparison import Comparison
-from kairkit.analysis.stored_runs import StoredRun
-from kairkit.analysis.yardsticks import Yardstick
+from kairkit.analysis.compare.comparison import Comparison
+from kairkit.analysis.compare.stored_runs import StoredRun
+from kairkit.analysis.compare.yardsticks import Yardstick
 from kairkit.core.errors import InputError, did_you_mean, some
 from kairkit.core.files import file_name
 from kairkit.core.folders import is_litter

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from kairkit import bridge
-from kairkit.analysis.stored_runs import StoredRun
+from kairkit.analysis.compare.stored_runs import StoredRun
 from kairkit.config.options import dict_to_nonedict, differences
 from kairkit.config.user_code import references_in
 from kairkit.core.errors import InputError, some

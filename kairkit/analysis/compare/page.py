@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from kairkit.analysis.comparison import Comparison, Figure
-from kairkit.analysis.crops import Crop, Crops
+from kairkit.analysis.compare.comparison import Comparison, Figure
+from kairkit.analysis.compare.crops import Crop, Crops
 from kairkit.run.report.curves import Curve, Curves
 from kairkit.run.report.document import embedded, now, write_page
 from kairkit.run.report.records import METRICS

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from kairkit.analysis.settings import SEED, changed_on_the_way, differing, recipe_of
-from kairkit.analysis.stored_runs import StoredRun
-from kairkit.analysis.yardsticks import Yardsticks
+from kairkit.analysis.compare.settings import SEED, changed_on_the_way, differing, recipe_of
+from kairkit.analysis.compare.stored_runs import StoredRun
+from kairkit.analysis.compare.yardsticks import Yardsticks
 from kairkit.core.errors import InputError, did_you_mean, some
 from kairkit.metrics.protocol import higher_is_better
 from kairkit.run.best import assumed_mode

@@ -8,7 +8,7 @@ import argparse
 import json
 import os
 
-from kairkit.run.cli import add_table_flags, table_files
+from kairkit.run.cli import add_list, add_table_flags, table_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,35 +16,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", nargs="+", metavar="RESULTS, TARGETS", help="folders of images, or single files")
     parser.add_argument("--scale", type=int, metavar="N", help="cut targets to a multiple of N, and leave out N pixels")
     parser.add_argument("--border", type=int, metavar="N", help="pixels left out on each side; by default the scale")
-    parser.add_argument(
-        "--metrics",
-        action="extend",
-        nargs="+",
-        metavar="NAME",
-        help="such as psnr_y, lpips, niqe or file.py:Name; by default PSNR and SSIM, of Y too for colour",
-    )
+    add_list(parser, "--metrics", "NAME", "such as psnr_y, lpips or file.py:Name; by default PSNR and SSIM, of Y too")
     parser.add_argument("--suffix", metavar="TEXT", help="take only the results whose names end so, such as _SR")
     parser.add_argument("--no_targets", action="store_true", help="all folders hold results, for metrics such as niqe")
-    parser.add_argument(
-        "--set",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change an option, such as test.y_rounded=false, data_range=4095 or n_channels=1",
-    )
+    add_list(parser, "--set", "KEY=VALUE", "change an option, such as test.y_rounded=false or data_range=4095")
     parser.add_argument("--json", metavar="FILE", help="also write the scores here, as main_test.py does")
     add_table_flags(parser)
 
 
 def command(args: argparse.Namespace) -> int:
-    from kairkit.analysis.score_options import checked_options
-    from kairkit.analysis.scoring import match_folders, require_complete, score_folder
+    from kairkit.analysis.score.options import checked_options
+    from kairkit.analysis.score.results import match_folders, require_complete, score_folder
     from kairkit.run.report.scoreboard import table_of, write_scores
     from kairkit.run.report.table import require_outputs
     from kairkit.run.report.terminal import print_table
 
-    flags = {"scale": args.scale, "test.metrics": args.metrics, "test.border": args.border}
+    flags = {"scale": args.scale, "test.metrics": args.metrics or None, "test.border": args.border}
     opt = checked_options([*args.set, *(f"{k}={json.dumps(value)}" for k, value in flags.items() if value is not None)])
     require_outputs({"json": args.json, **table_files(args)})
     sources = [os.path.expanduser(folder) for folder in args.folders]

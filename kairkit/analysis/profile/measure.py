@@ -12,10 +12,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from kairkit.analysis.profile_inputs import Example, Size, examples
-from kairkit.analysis.profile_request import Request
-from kairkit.analysis.profile_result import Profile
-from kairkit.analysis.profile_task import build_task, checked_options
+from kairkit.analysis.profile.inputs import Example, Size, examples
+from kairkit.analysis.profile.request import Request
+from kairkit.analysis.profile.result import Profile
+from kairkit.analysis.profile.task import build_task, checked_options
 from kairkit.config.layers import Layers
 from kairkit.config.user_code import names_own_task
 from kairkit.core.backends import backend_of, processor_name

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from kairkit.analysis.stored_runs import StoredRun
+from kairkit.analysis.compare.stored_runs import StoredRun
 from kairkit.run.resume import DERIVED_KEY
 
 SEED = "train.manual_seed"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kairkit.analysis.pairing import (
+from kairkit.analysis.score.pairing import (
     Pairing,
     beside_targets,
     is_usual,

@@ -6,7 +6,7 @@ import argparse
 import os
 from dataclasses import asdict
 
-from kairkit.analysis.profile_request import DEFAULT_SECONDS, Request, is_option_file
+from kairkit.analysis.profile.request import DEFAULT_SECONDS, Request, is_option_file
 from kairkit.config.options import read_layers
 from kairkit.core.errors import InputError
 from kairkit.core.files import atomic_write, real_path, user_path
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def command(args: argparse.Namespace) -> int:
-    from kairkit.analysis.profile_result import table_of
+    from kairkit.analysis.profile.result import table_of
     from kairkit.run.report.table import require_outputs
 
     rows = _rows(args)
@@ -50,7 +50,7 @@ def command(args: argparse.Namespace) -> int:
     project = project_folder(args.project)
     all_layers = [read_layers(opt_path, project=project, forced=args.force_yml) for opt_path, _ in rows]
 
-    from kairkit.analysis.profile_pass import profile_of
+    from kairkit.analysis.profile.measure import profile_of
     from kairkit.run.report.records import to_json
     from kairkit.run.report.scoreboard import short_names
     from kairkit.run.report.terminal import print_table

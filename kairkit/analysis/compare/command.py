@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from kairkit.core.errors import InputError
 from kairkit.core.files import user_path
-from kairkit.run.cli import add_table_flags, table_files
+from kairkit.run.cli import add_list, add_table_flags, table_files
 
 if TYPE_CHECKING:
     from kairkit.run.report.table import Table
@@ -18,17 +18,14 @@ logger = logging.getLogger("train")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    def add_list(flag: str, metavar: str, text: str) -> None:
-        parser.add_argument(flag, action="extend", nargs="+", default=[], metavar=metavar, help=text)
-
     parser.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, or a folder of runs")
-    add_list("--metrics", "NAME", "the scores, named as in metrics.jsonl; the first one ranks")
+    add_list(parser, "--metrics", "NAME", "the scores, named as in metrics.jsonl; the first one ranks")
     parser.add_argument("--means", action="store_true", help="one row for the runs that differ only in their seed")
-    add_list("--columns", "NAME", "only these, named as in the CSV file")
+    add_list(parser, "--columns", "NAME", "only these, named as in the CSV file")
     add_table_flags(parser)
     parser.add_argument("--html", metavar="FILE", help="write a page with the table, the curves and the pictures")
     parser.add_argument("--figure", metavar="FILE", help="write the same crop of each run side by side, as a PNG file")
-    add_list("--crop", "NAME[@LEFT,TOP,SIDE]", "the test images to show, and where")
+    add_list(parser, "--crop", "NAME[@LEFT,TOP,SIDE]", "the test images to show, and where")
 
 
 def command(args: argparse.Namespace) -> int:
@@ -50,11 +47,11 @@ def compare_runs(
     files: Mapping[str, str | None],
 ) -> Table:
     """Writes the `files`, which go by their flags, once all that was asked for is known to be there."""
-    from kairkit.analysis.comparison import Comparison
-    from kairkit.analysis.comparison_page import write_comparison
-    from kairkit.analysis.crops import Crops, read_requests
-    from kairkit.analysis.figure import draw_figure
-    from kairkit.analysis.stored_runs import read_runs
+    from kairkit.analysis.compare.comparison import Comparison
+    from kairkit.analysis.compare.crops import Crops, read_requests
+    from kairkit.analysis.compare.figure import draw_figure
+    from kairkit.analysis.compare.page import write_comparison
+    from kairkit.analysis.compare.stored_runs import read_runs
     from kairkit.media.imageio import write_image
     from kairkit.run.report.html import NAME as REPORT
     from kairkit.run.report.table import require_outputs

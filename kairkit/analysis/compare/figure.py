@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from kairkit.analysis.crops import Crop
+from kairkit.analysis.compare.crops import Crop
 from kairkit.run.report.scoreboard import MARK
 
 _LEAST_SIDE, _GAP = 256, 8

@@ -1,0 +1,1 @@
+"""Scoring files of weights, and folders of results."""
