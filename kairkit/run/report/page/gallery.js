@@ -99,7 +99,7 @@ function sampleCard(name, images, hasAverage) {
     if (slides) {
       frame.show(choices[chosen], {...output, title: hasAverage ? label : output.title});
       if (!frame.element.parentNode) stage.replaceChildren(frame.element);
-      if (output.frames) player ??= caption.appendChild(playButton(frame.element, output.frames));
+      if (output.frames) player ??= frame.element.appendChild(playButton(frame.element, output.frames));
     } else if (output) {
       const titled = (picture) => html("div", image(picture), rest.length && html("p.note", picture.title));
       stage.replaceChildren(html("div.pictures", pictures.map(titled)));
