@@ -52,7 +52,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "utils.utils_grounding": ("media.drawing",),
     "utils.utils_html": ("run.report.html",),
     "utils.utils_html_curves": ("run.report.curves",),
-    "utils.utils_html_gallery": ("run.report.gallery",),
+    "utils.utils_html_gallery": ("run.report.format_1",),
     "utils.utils_image_compat": ("utils.utils_image",),
     "utils.utils_imageio": ("media.imageio",),
     "utils.utils_inference": ("inference.tiling",),

@@ -12,7 +12,7 @@ from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 
 from kairkit.analysis.compare import page as comparison_page
 from kairkit.media.imageio import read_image, write_image
-from kairkit.run.report.html import read_data
+from kairkit.run.report.document import page_data
 from tests.support.browser import FILE_NAME, MARKUP
 from tests.support.comparing import compare
 from tests.support.harness import draw_photos
@@ -28,7 +28,7 @@ def two(project):
 
 
 def panels(project):
-    sample = read_data(project.folder / "page.html")["samples"][0]
+    sample = page_data(project.folder / "page.html")["samples"][0]
     sources = {panel["title"]: base64.b64decode(panel["source"].split(",")[1]) for panel in sample["panels"]}
     return sample, {title: cv2.imdecode(np.frombuffer(source, np.uint8), -1) for title, source in sources.items()}
 
@@ -60,7 +60,7 @@ def test_the_crop_is_where_the_runs_differ_and_the_page_keeps_its_bound(project,
     assert sample["square"] == {"left": 30, "top": 120, "side": 64}
     (height, width), top, left = shown["b"].shape, sample["top"], sample["left"]
     assert 64 < width < 200 and np.array_equal(shown["b"], changed[top : top + height, left : left + width, 0])
-    samples = read_data(project.folder / "page.html")["samples"]
+    samples = page_data(project.folder / "page.html")["samples"]
     assert sum(len(panel["source"]) for sample in samples for panel in sample["panels"]) <= 100_000
 
 

@@ -12,7 +12,7 @@ from selenium.webdriver import ActionChains, Keys
 from kairkit.metrics.classes import summarize_classes
 from kairkit.run.evaluation import Result
 from kairkit.run.report.curves import MOST_POINTS, Curves
-from kairkit.run.report.gallery import gallery
+from kairkit.run.report.format_1 import gallery
 from tests.support.browser import FILE_NAME, MARKUP
 from tests.support.harness import USER, draw_photos
 from tests.support.reports import first_sample, on_screen, report, steps_of
@@ -138,7 +138,7 @@ def test_long_curves_are_thinned_with_their_spikes_and_read_once(tmp_path):
 def test_a_confusion_matrix_has_labels_or_is_a_picture(count, matrices, pictures, left_out):
     classes = [f"class {index}" for index in range(count)]
     items = [{"label": name, "prediction": name, "top1": 100, "top5": 100, "loss": 0} for name in classes]
-    shown = gallery({}, Result(items, summarize_classes(items, classes)), budget=1_000_000)["last"]["summary"]
+    shown = gallery({}, Result(items, summarize_classes(items, classes)), budget=0)
     assert [matrix["labels"] for matrix in shown["matrices"]] == [classes] * matrices
     assert (len(shown["pictures"]), shown["tables"][0]["left_out"]) == (pictures, left_out)
     assert len(json.dumps(shown)) < 70_000

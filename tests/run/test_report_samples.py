@@ -13,7 +13,8 @@ from selenium.webdriver import ActionChains, Keys
 from kairkit.media.imageio import read_image
 from kairkit.run.evaluation import Result, given_pictures
 from kairkit.run.journal import Journal
-from kairkit.run.report.gallery import MOST_STEPS, gallery
+from kairkit.run.report.format_1 import gallery
+from kairkit.run.report.gallery import MOST_STEPS, extended
 from kairkit.run.report.html import MOST_BYTES, Report, read_data
 from kairkit.run.report.records import to_json
 from tests.models.test_classify import make_project as classifier_project
@@ -80,6 +81,19 @@ def test_other_images_under_the_same_names_start_afresh(project, size, seed):
     project.train().ok()
     (shown,) = report(project)["galleries"]
     assert steps_of(shown) == [8] and len(shown["images"]) == 8
+
+
+def test_programs_still_find_the_keys_of_format_1(project):
+    project.train().ok()
+    (shown,) = read_data(project.run() / "report.html")["galleries"]
+    sample, saved = shown["samples"][0], read_image(project.run() / "images/0/0_8.png", 1)
+    assert (shown["step"], shown["tables"], sample["slider"], sample["facts"][0][0]) == (8, [], True, "psnr")
+    assert np.array_equal(pixels(sample["pictures"][0]), saved[..., 0])
+
+    samples, result = {name: {"L": saved, "E": saved} for name in "abc"}, Result([{"name": name} for name in "abc"])
+    (sample,) = gallery(samples, result, budget=1)["samples"]
+    assert [picture["title"] for picture in sample["pictures"]] == ["Output", "Input"]
+    assert len(gallery(samples, result, budget=5 * len(sample["pictures"][0]["source"]))["samples"]) == 2
 
 
 def test_a_page_of_format_1_is_taken_over(project):
@@ -179,7 +193,7 @@ def test_steps_are_thinned_evenly_around_the_first_the_best_and_the_last():
     shown, given = None, noise(4, 4, 1)
     for step in range(1, 301):
         samples = {"a": {"L": given, "E": noise(4, 4, 1, seed=step)}}
-        shown = gallery(samples, Result([{"name": "a"}]), 1_000_000, step, shown, best={77})
+        shown = extended(samples, Result([{"name": "a"}]), 1_000_000, step, shown, best={77})
     steps = steps_of(shown)
     assert len(steps) == MOST_STEPS == len(shown["images"]) - 1 and {1, 77, 300} <= set(steps)
     assert max(np.diff(steps)) <= 2 * 300 / MOST_STEPS
@@ -190,7 +204,7 @@ def test_the_crop_shrinks_alike_at_every_step(frames, budget):
     small, shown = noise(*frames, 171, 200, 3), None
     outputs = {step: noise(*frames, 342, 400, 3, seed=step) for step in range(1, 10)}
     for step, output in outputs.items():
-        shown = gallery({"a": {"L": small, "E": output}}, Result([{"name": "a"}]), budget, step, shown)
+        shown = extended({"a": {"L": small, "E": output}}, Result([{"name": "a"}]), budget, step, shown)
         assert len(json.dumps(shown)) <= budget
     assert steps_of(shown)[0] == 1 and len(steps_of(shown)) >= 4
     side = next(iter(shown["images"].values()))["width"]

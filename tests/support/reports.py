@@ -5,11 +5,11 @@ import base64
 import cv2
 import numpy as np
 
-from kairkit.run.report.html import read_data
+from kairkit.run.report.document import page_data
 
 
 def report(project, task="run"):
-    return read_data(project.run(task) / "report.html")
+    return page_data(project.run(task) / "report.html")
 
 
 def pixels(image):

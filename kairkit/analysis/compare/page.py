@@ -7,7 +7,8 @@ from typing import Any
 from kairkit.analysis.compare.comparison import Comparison, Figure
 from kairkit.analysis.compare.crops import Crop, Crops
 from kairkit.run.report.curves import Curve, Curves
-from kairkit.run.report.document import embedded, now, write_page
+from kairkit.run.report.document import now, write_page
+from kairkit.run.report.pictures import Cutout
 from kairkit.run.report.records import METRICS
 from kairkit.run.report.table import Number, Table
 
@@ -77,7 +78,8 @@ def _sample(comparison: Comparison, crop: Crop, side: int) -> dict[str, Any]:
     )
     panels = [
         {
-            **embedded(panel.title, panel.picture[top : top + side, left : left + side]),
+            **Cutout(panel.picture[None, top : top + side, left : left + side]).encoded(),
+            "title": panel.title,
             "run": panel.run and comparison.runs.index(panel.run),
             "step": panel.step,
         }

@@ -15,8 +15,8 @@ from kairkit.media.video import in_natural_order
 from kairkit.run.checkpoints import Checkpoints
 from kairkit.run.journal import NAME as JOURNAL
 from kairkit.run.journal import Journal
+from kairkit.run.report.document import page_data
 from kairkit.run.report.html import NAME as REPORT
-from kairkit.run.report.html import read_data
 from kairkit.run.report.records import METRICS, name_for_E, validations
 from kairkit.run.report.scoreboard import short_names
 from kairkit.weights.files import read_weights
@@ -68,7 +68,8 @@ class StoredRun:
     def report(self) -> dict[str, Any]:
         """Empty until the first save or validation."""
         with suppress(OSError, ValueError):  # no page, or a damaged one
-            return read_data(self.folder / REPORT)
+            data = page_data(self.folder / REPORT)
+            return {key: data[key] for key in ("state", "step", "total", "speed", "protocol") if key in data}
         return {}
 
     @property

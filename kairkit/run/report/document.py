@@ -2,6 +2,8 @@
 
 import base64
 import hashlib
+import json
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cache
@@ -9,10 +11,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-import numpy as np
-
 from kairkit.core.files import atomic_write, patiently
-from kairkit.media.imageio import encode_image
 from kairkit.run.report.records import to_json
 
 
@@ -27,10 +26,12 @@ def write_page(path: Path, data: Mapping[str, Any], parts: Sequence[str]) -> Non
         file.write(page.encode())
 
 
-def embedded(title: str, picture: np.ndarray, kind: str = "png") -> dict[str, Any]:
-    content = base64.b64encode(encode_image(f"picture.{kind}", picture)).decode()
-    height, width = picture.shape[:2]
-    return {"title": title, "width": width, "height": height, "source": f"data:image/{kind};base64,{content}"}
+def page_data(path: Path) -> dict[str, Any]:
+    page = patiently(Path.read_text, path, "utf-8")
+    found = re.search(r'<script id="data" type="application/json">([^<]*)</script>', page)
+    if found is None:
+        raise ValueError(f"{path} is not a run report.")
+    return json.loads(found[1])
 
 
 def now() -> str:

@@ -15,10 +15,9 @@ from typing import Any, NamedTuple
 
 from kairkit.run.evaluation import Result
 from kairkit.run.report.picks import Pick, Picks
-from kairkit.run.report.pictures import TITLES, Cutout, shrunk
-from kairkit.run.report.pictures import Visuals as Visuals
+from kairkit.run.report.pictures import TITLES, Cutout, Visuals, shrunk
 from kairkit.run.report.sizes import clipped, rows_of, size_of
-from kairkit.run.report.summaries import KINDS, summary_of, summary_within
+from kairkit.run.report.summaries import summary_of, summary_within
 
 Gallery = dict[str, Any]
 
@@ -42,7 +41,7 @@ _LEVELS = (
 )
 
 
-def gallery(
+def extended(
     samples: Mapping[str, Visuals] | Picks,
     result: Result,
     budget: int,
@@ -52,7 +51,7 @@ def gallery(
 ) -> Gallery:
     """`earlier` and this validation, in `budget` bytes. The `best` steps are not thinned out."""
     picks = samples if isinstance(samples, Picks) else Picks.of(samples, result)
-    shown = up_to(step - 1, earlier or _empty())
+    shown = up_to(step - 1, earlier or empty())
     before = {sample["name"]: sample for sample in shown["samples"]}
     shown["samples"] = [_followed(pick, step, before.get(clipped(pick.name))) for pick in picks.followed]
     if all(len(sample["views"]) == 1 for sample in shown["samples"]):  # nothing has to match an earlier crop
@@ -101,23 +100,7 @@ def fitted(shown: Gallery, budget: int, best: Collection[int], new: Mapping[str,
     return shown
 
 
-def from_format_1(old: Mapping[str, Any]) -> Gallery:
-    """That had G at one step, with the pictures inside each sample."""
-    shown, step = _empty(), old["step"]
-    for sample in old["samples"]:
-        marks = {"whole": not sample.get("slider"), "cropped": sample.get("cropped"), "frames": sample.get("frames")}
-        pictures = []
-        for picture in sample["pictures"]:
-            image = {key: picture[key] for key in ("source", "width", "height")} | {k: v for k, v in marks.items() if v}
-            pictures.append([picture["title"], key := Cutout.of(image).key])
-            shown["images"][key] = image
-        views = {str(step): {"G": {"facts": sample["facts"], "pictures": pictures}}}
-        shown["samples"] += [{"name": sample["name"], "shapes": None, "mark": None, "views": views}] * bool(pictures)
-    last = {"step": step, "worst": None, "summary": {kind: old[kind] for kind in KINDS} | {"left_out": 0}}
-    return shown | {"steps": [{"step": step, "means": {}}], "last": last}
-
-
-def _empty() -> Gallery:
+def empty() -> Gallery:
     return {"images": {}, "steps": [], "samples": [], "last": None, "level": 0}
 
 

@@ -1,10 +1,8 @@
 """`report.html`: a run on one page that needs no other file. The page's own code is in `page/`."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +10,12 @@ from kairkit.core.files import discard_partials, patiently
 from kairkit.run.evaluation import Result
 from kairkit.run.journal import Journal
 from kairkit.run.report.curves import Curves
-from kairkit.run.report.document import write_page
-from kairkit.run.report.gallery import Gallery, Visuals, fitted, from_format_1, gallery, up_to
+from kairkit.run.report.document import now, page_data, write_page
+from kairkit.run.report.format_1 import from_format_1, with_format_1
+from kairkit.run.report.gallery import Gallery, extended, fitted, up_to
 from kairkit.run.report.harmless import Harmless
 from kairkit.run.report.picks import Picks
+from kairkit.run.report.pictures import Visuals
 from kairkit.run.report.records import METRICS
 from kairkit.run.report.sizes import clipped, size_of, within
 from kairkit.run.task import Task
@@ -53,7 +53,7 @@ class Report:
             if test_set == self._test_sets[0]:
                 self._protocol = result.protocol_of(self._task)
             earlier = self._galleries.get(test_set)
-            self._galleries[test_set] = gallery(samples, result, self._budget, step, earlier, self._best_steps())
+            self._galleries[test_set] = extended(samples, result, self._budget, step, earlier, self._best_steps())
 
     def write(self, step: int, state: str, speed: Mapping[str, float], error: str = "") -> None:
         with self._harmless():
@@ -66,7 +66,7 @@ class Report:
                 "format": _FORMAT,
                 "name": clipped(str(self._opt["task"])),
                 "model": clipped(str(self._opt.get("model") or "")),
-                "written": datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %z"),
+                "written": now(),
                 "state": state,
                 "error": clipped(error, _LONGEST_ERROR),
                 "step": max(step, self._curves.last_step),
@@ -113,7 +113,7 @@ class Report:
         self._taken_over = True
         discard_partials(self.path.parent)
         with suppress(Exception):  # no page, or one that is damaged in any way
-            earlier = read_data(self.path)
+            earlier = page_data(self.path)
             if earlier["format"] in (1, _FORMAT) and self._first_step:
                 self._speed = dict(earlier["speed"])
                 for old in (old for old in earlier["galleries"] if old["name"] in self._test_sets):
@@ -124,12 +124,9 @@ class Report:
 
 
 def read_data(path: Path) -> dict[str, Any]:
-    """All that a report shows."""
-    page = patiently(Path.read_text, path, "utf-8")
-    found = re.search(r'<script id="data" type="application/json">([^<]*)</script>', page)
-    if found is None:
-        raise ValueError(f"{path} is not a run report.")
-    return json.loads(found[1])
+    """All that a report shows. Its galleries have the keys of format 1 too."""
+    data = page_data(path)
+    return data if data["format"] == 1 else data | {"galleries": list(map(with_format_1, data["galleries"]))}
 
 
 def may_be_finished(folder: Path) -> bool:
@@ -137,7 +134,7 @@ def may_be_finished(folder: Path) -> bool:
     if not patiently(Path.exists, folder / NAME):
         return patiently(Path.exists, folder / METRICS)
     with suppress(OSError, ValueError, KeyError, TypeError):  # no page, or a damaged one
-        return str(read_data(folder / NAME)["state"]).startswith("Finished")
+        return str(page_data(folder / NAME)["state"]).startswith("Finished")
     return False
 
 
