@@ -19,7 +19,7 @@ from kairkit.run.report.html import MOST_BYTES, Report, read_data
 from kairkit.run.report.records import to_json
 from tests.models.test_classify import make_project as classifier_project
 from tests.support.harness import draw_photos
-from tests.support.reports import first_sample, on_screen, pictures_of, report, steps_of
+from tests.support.reports import first_sample, on_screen, pictures_of, pixels, report, steps_of
 
 TASKS = """
 import math
