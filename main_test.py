@@ -91,15 +91,13 @@ def options_of_each(
     layers: Layers, opt_path: str | None, model_paths: Sequence[str], all_steps: bool, assignments: Sequence[str]
 ) -> list[dict[str, Any]]:
     """For scoring these weights, or all of the run's, or else its newest. A wrong path shows before any is scored."""
-    from kairkit.run.trained import are_of_several_networks, saved_weights
+    from kairkit.run.trained import saved_weights
 
-    own_network = False
     if all_steps:
         if model_paths or opt_path is None:
             raise InputError("--all_steps scores the run of --opt, so it needs that and takes no --model_path.")
         model_paths = saved_weights(deepcopy(layers), opt_path, assignments, partial(declarations, True))
-    elif own_network := len(model_paths) > 1 and are_of_several_networks(model_paths):
-        logger.info("These weights are of several networks, so each is built as its file describes it.")
+    own_network = all_steps or len(model_paths) > 1
     paths: Sequence[str | None] = model_paths or [None]
     return [checked_options(deepcopy(layers), opt_path, path, assignments, True, own_network) for path in paths]
 

@@ -17,6 +17,7 @@ Names = str | Iterable[str]
 def compare(
     runs: StrPath | Iterable[StrPath],
     *,
+    names: Names = (),
     metrics: Names = (),
     means: bool = False,
     columns: Names = (),
@@ -36,6 +37,7 @@ def compare(
     with visit():
         return compare_runs(
             paths_of(runs, "runs"),
+            _listed(names),
             _listed(metrics),
             means,
             _listed(columns),

@@ -26,7 +26,7 @@ _IN_PYTHON = {
     r"--project\b": "`project`",
     r"--opt\b": "`options`",
     r"--model_path\b": "`weights`",
-    r"--(output|crop|html|figure|csv|markdown|latex|all_steps|scale|border|suffix|metrics)\b": r"`\1`",
+    r"--(output|crop|html|figure|csv|markdown|latex|all_steps|scale|border|suffix|metrics|names)\b": r"`\1`",
     r"--no_targets\b": "targets=None",
     r"give --input\b": "use kairkit.load",
 }

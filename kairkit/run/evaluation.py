@@ -89,7 +89,7 @@ class Result:
             if names := [item["name"] for item in self.items if is_perfect(figure, item.get(figure))]:
                 return (
                     f"{figure} is infinite for {some(names, 3)}, which the mean leaves out. It is not comparable with "
-                    "a mean that has them: remove blank images from the test set."
+                    "a mean that has them. If they are blank, remove them from the test set."
                 )
         return None
 

@@ -1,8 +1,8 @@
 """Finding trained weights, and the options that go with them, for testing and export."""
 
+import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,12 @@ from kairkit.config.layers import Layers
 from kairkit.config.options import Declare, dict_to_nonedict
 from kairkit.config.project_options import resolve_with_project
 from kairkit.config.user_code import references_in
-from kairkit.core.errors import InputError
+from kairkit.core.errors import InputError, some
 from kairkit.run.checkpoints import Checkpoints
 from kairkit.run.journal import Journal
 from kairkit.run.waiting import successor_of
 from kairkit.weights.addresses import local_file
+from kairkit.weights.description import spec_differences
 from kairkit.weights.files import read_description
 from kairkit.weights.onnx import is_onnx
 from kairkit.weights.tensorfile import load_tensors
@@ -48,9 +49,8 @@ def trained_options(
         layers.add(_own_options(model_path, key) or infer(model_path, key), model_path)
     for assignment in assignments:
         layers.add_assignment(assignment)
-    if own_network and model_path and (network := _built_in_network(model_path)):
-        layers.add({"netG": None}, model_path)
-        layers.add({"netG": network}, model_path)
+    if own_network and model_path:
+        _add_own_network(layers, model_path, _param_key(assignments))
     opt = dict_to_nonedict(resolve_with_project(layers, opt_path or str(model_path), False, declare))
 
     path = model_path or newest_weights(opt)
@@ -87,17 +87,17 @@ def saved_weights(layers: Layers, opt_path: str, assignments: Sequence[str], dec
     return found
 
 
-def are_of_several_networks(model_paths: Sequence[str]) -> bool:
-    """Then no one option file can describe them all."""
-    networks = [found for path in model_paths if (found := _built_in_network(local_file(path, bare_names=True)))]
-    return any(network != networks[0] for network in networks)
-
-
-def _built_in_network(path: str) -> dict[str, Any] | None:
-    with suppress(InputError):  # loading comes next, with the user's own key, and says what is wrong
-        network = read_description(path).get("options", {}).get("netG")
-        return None if any(references_in(network)) else network
-    return None
+def _add_own_network(layers: Layers, path: str, param_key: str) -> None:
+    """Of the same type of network, the keys that the file leaves open stay as the options have them."""
+    own, given = read_description(path, param_key).get("options", {}).get("netG"), layers.values.get("netG")
+    if not own or layers.project or any(references_in(own)):
+        return
+    given = given if isinstance(given, Mapping) else {}
+    if changes := [f"{key} {json.dumps(old)}" for key, old, _ in spec_differences(own, given)]:
+        logger.info(f"{path} is built as it describes itself, with {some(changes)}.")
+    if str(given.get("net_type")).lower() != str(own.get("net_type")).lower():
+        layers.add({"netG": None}, path)
+    layers.add({"netG": {key: value for key, value in own.items() if value is not None}}, path)
 
 
 def _refuse_a_projects(path: str, description: Mapping[str, Any]) -> None:

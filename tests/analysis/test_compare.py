@@ -59,6 +59,19 @@ def test_runs_that_differ_only_in_their_seed_give_a_mean_and_a_spread(project):
 
     rows = table(project, "runs/seed1", "runs/seed2", "runs/seed3", "runs/wider", "--means")
     assert [(row["seeds"], row["rank"]) for row in rows.values()] == [("3", "2"), ("1", "1")]
+    assert list(table(project, "runs/seed1", "runs/seed2", "runs/wider", "--means", "--names", *"AAB")) == ["A", "B"]
+
+
+def test_seeds_are_found_in_a_grid_of_folders_and_wherever_their_data_lies(project):
+    for name in ("train", "test"):
+        shutil.copytree(project.folder / name, project.folder / "copy" / name)
+    project.train({"task": "grid/a"}).ok()
+    moved = {f"datasets.{name}.dataroot_H": f"copy/{name}" for name in ("train", "test")}
+    project.train({"task": "grid/b", "train.manual_seed": 2, **moved}).ok()
+    project.train({"task": "grid/c", "train.manual_seed": 3, "datasets.train.dataroot_H": "test"}).ok()
+    project.train({"task": "grid/d", "test.metrics": ["ssim"]}).ok()
+    assert list(table(project, ".", "--means")) == ["mean of a, b", "c", "d"]
+    assert "d has no psnr, and so no rank" in compare(project, ".").text
 
 
 def test_a_seed_that_diverged_shows_in_the_mean(project):
@@ -89,7 +102,7 @@ def test_runs_of_other_code_or_training_files_are_no_seeds_and_their_code_is_not
     [
         ({"datasets.test.dataroot_H": "train"}, "datasets.test has other files (5 samples, not 2)"),
         ({"datasets.test.sigma_test": 5}, "datasets.test.sigma_test is 5.0, not 25.0"),
-        ({"test.border": 3}, "test.border is 3, not the default"),
+        ({"test.border": 3}, "test.border is 3, not 0"),
         ({"test.x8": True}, "test.x8 is true"),
         ({"test.tile": 24}, "tiles of 24"),
     ],
@@ -189,7 +202,8 @@ def test_seeds_that_have_not_come_equally_far_enter_no_mean(project):
         project.train({"task": f"seed{seed}", "train.manual_seed": seed}).ok()
     rewrite_scores(project.run("seed2"), psnr=[20.0])
     assert list(table(project, "runs")) == ["seed1", "seed2"]
-    assert "seed2 and seed1 were last validated at other steps" in compare(project, "runs").text
+    text = compare(project, "runs").text
+    assert "seed2 and seed1 were last validated at other steps" in text and "step 8 are missing from" in text
 
 
 @pytest.mark.parametrize("task", MODELS.entries)
@@ -216,6 +230,7 @@ def test_what_cannot_be_compared_is_refused_before_anything_is_written(project):
         (["runs", "--html", "runs"], "is a folder"),
         (["runs", "--html", "runs/run/report.html"], "own report"),
         (["runs", "--latex", "table.csv"], "both name"),
+        (["runs", "--names", "a", "b"], "one for each of the 1 runs"),
         (["runs", "--crop", "0"], "goes with"),
         (["runs", "--figure", "figure.jpg"], "should end in .png"),
         (["runs", "--figure", "figure.png"], "has saved a picture"),

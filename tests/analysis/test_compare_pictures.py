@@ -69,6 +69,11 @@ def test_targets_are_found_from_elsewhere_and_only_while_they_are_the_same(two, 
     monkeypatch.setattr(two, "folder", tmp_path_factory.mktemp("elsewhere"))
     compare(two, home / "runs", "--html", "page.html").ok()
     assert list(panels(two)[1]) == ["Input", "a", "b", "Target"]
+    shutil.copytree(home / "runs", two.folder / "copied/runs")
+    shutil.copytree(home / "test", two.folder / "test")
+    compare(two, "copied", "--html", "page.html").ok()
+    assert len(panels(two)[1]) == 4
+    shutil.rmtree(two.folder / "test")
     draw_photos(home / "test", 2, seed=9)
     assert "Inputs and targets are not shown" in compare(two, home / "runs", "--html", "page.html").ok().text
     assert list(panels(two)[1]) == ["a", "b"]

@@ -236,6 +236,29 @@ def test_several_folders_give_one_table(folders):
     assert float((folders.folder / "t.csv").read_text().splitlines()[1].split(",")[1]) == decibels(9)
 
 
+def test_an_incomplete_mean_is_marked_however_many_folders_share_it(folders):
+    def marked(*sources):
+        folders.score(*sources, "HR", "--csv", "t.csv")
+        return ["†" in line for line in (folders.folder / "t.csv").read_text(encoding="utf-8").splitlines()[1:]]
+
+    for name in ("few", "same", "copy"):
+        shutil.copytree(folders.folder / "SR", folders.folder / name)
+        (folders.folder / name / "img10_SR.png").unlink()
+    folders.put("copy/img10_SR.png", folders.images["img10"])
+    assert (marked("few"), marked("few", "same", "SR")) == ([True], [True, True, False])
+    assert marked("copy", "SR") == [True, False]
+    assert "its psnr leaves out img10.png" in folders.score("copy", "SR", "HR").ok().text
+
+
+def test_a_folder_with_inputs_results_and_targets_shares_a_table_with_others(folders):
+    for name, image in folders.images.items():
+        for side, pixels in {"HR": image, "LR": image[::3, ::3], "out": image + 5}.items():
+            folders.put(f"all/{name}_x3_{side}.png", pixels)
+    assert folders.psnr("all", "all", "--scale", 3, "--suffix", "_out") == [decibels(5)] * 3
+    folders.score("all", "SR", "HR", "--scale", 3, "--suffix", "_out").ok()
+    assert folders.report[0]["mean"]["psnr"] == decibels(5) and len(folders.report[1]["items"]) == 3
+
+
 def test_niqe_needs_no_targets(folders):
     image = np.random.default_rng(0).integers(0, 256, (96, 192, 3), dtype=np.uint8)
     folders.put("a/photo_SR.png", image)

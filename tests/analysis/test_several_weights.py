@@ -61,6 +61,7 @@ def test_weights_of_other_networks_describe_themselves_and_keep_their_pictures_a
     for source in (["--opt", "opt.json"], assignments({"datasets.test": project.options["datasets"]["test"]})):
         project.command("main_test", "--model_path", *files, *source, "--csv", "table.csv", "--output", "out").ok()
         assert {row["weights"]: float(row["psnr"]) for row in rows(project)} == expected
+    assert project.scores({"task": "b"}, "--all_steps")[-2]["mean"]["psnr"] == expected["b/models/8_G.pth"]
     assert len({path.read_bytes() for path in project.folder.glob("out/*/test/0_E.png")}) == 2
 
 

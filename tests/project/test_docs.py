@@ -122,7 +122,7 @@ def test_the_commands_run(page, tmp_path, monkeypatch):
             "narrow",
             r"mean of wide, wide\_2",
         ]
-        assert cv2.imread(str(tmp_path / "figure.png")).shape[1] > 6 * 256 and (tmp_path / "compare.html").is_file()
+        assert cv2.imread(str(tmp_path / "figure.png")).shape[1] > 5 * 256 and (tmp_path / "compare.html").is_file()
     if page.stem in ("README", "python", "comparing", "scoring", "profiling"):
         run_examples(page, tmp_path, monkeypatch)
 

@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_list(parser, "--metrics", "NAME", "the scores, named as in metrics.jsonl; the first one ranks")
     parser.add_argument("--means", action="store_true", help="one row for the runs that differ only in their seed")
     add_list(parser, "--columns", "NAME", "only these, named as in the CSV file")
+    add_list(parser, "--names", "NAME", "what to call the runs, one for each; seeds may share one")
     add_table_flags(parser)
     parser.add_argument("--html", metavar="FILE", help="write a page with the table, the curves and the pictures")
     parser.add_argument("--figure", metavar="FILE", help="write the same crop of each run side by side, as a PNG file")
@@ -32,7 +33,7 @@ def command(args: argparse.Namespace) -> int:
     from kairkit.run.report.terminal import print_table
 
     files = {**table_files(args), "html": args.html, "figure": args.figure}
-    print_table(compare_runs(args.runs, args.metrics, args.means, args.columns, args.crop, files))
+    print_table(compare_runs(args.runs, args.names, args.metrics, args.means, args.columns, args.crop, files))
     for path in filter(None, files.values()):
         logger.info(f"Wrote {path}.")
     return 0
@@ -40,6 +41,7 @@ def command(args: argparse.Namespace) -> int:
 
 def compare_runs(
     runs: Sequence[str],
+    names: Sequence[str],
     metrics: Sequence[str],
     means: bool,
     columns: Sequence[str],
@@ -64,7 +66,7 @@ def compare_runs(
         raise InputError(f"--figure: {figure} should end in .png, which keeps every pixel.")
     if html and (page := user_path(html)).name == REPORT and page.with_name("models").is_dir():
         raise InputError(f"--html: {html} is that run's own report. Name another file.")
-    requests, comparison = read_requests(crops), Comparison(read_runs(runs), metrics)
+    requests, comparison = read_requests(crops), Comparison(read_runs(runs, names), metrics)
     table = comparison.table(means)
     table = table.with_columns(columns) if columns else table
     if html or figure:
@@ -76,6 +78,8 @@ def compare_runs(
         if figure:
             write_image(user_path(figure), draw_figure(pictures.shown))
         if html:
-            write_comparison(user_path(html), comparison, table, pictures)
+            write_comparison(
+                user_path(html), comparison, table if columns else comparison.with_scores_first(table), pictures
+            )
     table.write(files["csv"], files["markdown"], files["latex"])
     return table

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from kairkit.analysis.compare.settings import SEED, changed_on_the_way, differing, recipe_of
+from kairkit.analysis.compare.settings import SEED, changed_on_the_way, differing, is_repeated
 from kairkit.analysis.compare.stored_runs import StoredRun
 from kairkit.analysis.compare.yardsticks import Yardsticks
 from kairkit.core.errors import InputError, did_you_mean, some
 from kairkit.metrics.protocol import higher_is_better
 from kairkit.run.best import assumed_mode
-from kairkit.run.report.records import name_for_E
+from kairkit.run.report.records import METRICS, name_for_E
 from kairkit.run.report.scoreboard import MARK
 from kairkit.run.report.table import Cell, Number, Table, best_of, score_style
 
@@ -66,7 +66,7 @@ class Comparison:
         """A row for each run, and below those the means over seeds. With `means`, these stand in for their runs."""
         repeated = [seeds for seeds in self._seeds if len(seeds) > 1]
         rivals: Sequence[Seeds] = self._seeds if means else [[run] for run in self.runs]
-        rows = [self._row(seeds) for seeds in rivals]
+        rows = [self._row(seeds, means) for seeds in rivals]
         self._rank([row for row, seeds in zip(rows, rivals) if seeds[0] not in self.marked])
         rows += [] if means else map(self._row, repeated)
         unshown = SEED if means and repeated else "seeds"
@@ -74,6 +74,11 @@ class Comparison:
         titles = {f"{when} {figure.name} step": "step" for figure in self.figures for when in ("best", "last")}
         notes = list(self._notes("rank" in head, bool(repeated)))
         return Table(head, [[row[name] for name in head] for row in rows], notes, titles)
+
+    def with_scores_first(self, table: Table) -> Table:
+        """For a window that may be too narrow for all columns."""
+        places = {"rank": -2, "state": -1, **dict.fromkeys(self._settings[self.runs[0]], 1)}
+        return table.with_columns(sorted(table.head, key=lambda name: places.get(name, 0)))
 
     def name_of(self, run: StoredRun) -> str:
         return f"{run.name} {MARK}" if run in self.marked else run.name
@@ -105,15 +110,15 @@ class Comparison:
     def _repeats(self, run: StoredRun, other: StoredRun) -> bool:
         return (
             bool(run.validated_steps and other.validated_steps)
-            and recipe_of(self._settings[run]) == recipe_of(self._settings[other])
-            and changed_on_the_way(run) == changed_on_the_way(other)
+            and is_repeated(run, other, self._settings)
             and not any(
                 self.yardsticks.of(run, f.name).difference(self.yardsticks.of(other, f.name)) for f in self.figures
             )
         )
 
-    def _row(self, seeds: Seeds) -> Row:
-        name = f"{'mean of ' * (len(seeds) > 1)}{some((run.name for run in seeds), 3)}"
+    def _row(self, seeds: Seeds, means: bool = False) -> Row:
+        names = list(dict.fromkeys(run.name for run in seeds))
+        name = names[0] if means and len(names) == 1 else f"{'mean of ' * (len(seeds) > 1)}{some(names, 3)}"
         row: Row = {"run": f"{name} {MARK}" if seeds[0] in self.marked else name, "rank": None}
         for key in self._settings[seeds[0]]:
             row[f"{key} " if key in row else key] = _option(_shared([self._settings[run][key] for run in seeds]))
@@ -159,8 +164,12 @@ class Comparison:
             since = max((run.first_comparable_step(figure.name) for figure in self.figures), default=0)
             if earlier := [step for step in run.validated_steps if step < since]:
                 yield f"{run.name} was scored otherwise until step {earlier[-1]:,}. Those scores are left out."
-            if self.figures and not run.validated_steps:
+            if run.lost_steps:
+                yield f"The scores of step {some(run.lost_steps)} are missing from the {METRICS} of {run.name}."
+            elif self.figures and not run.validated_steps:
                 yield f"{run.name} has not been validated."
+            elif self.figures and not run.scores(self.figures[0].name):
+                yield f"{run.name} has no {self.figures[0].name}, and so no rank."
 
 
 def _shared(values: Sequence[Any]) -> Any:

@@ -22,6 +22,7 @@ from kairkit.media.depth import EIGHT_BITS, Depth
 from kairkit.media.imageio import read_image
 from kairkit.media.video import in_natural_order
 from kairkit.run.evaluation import given_pictures
+from kairkit.stream.identity import places_of
 from kairkit.stream.loaders import TestLoader
 
 _USUAL_COUNT, _MOST = 4, 16
@@ -89,7 +90,8 @@ class Crops:
         stick = next((s for s in sticks if names and s.files_now and s.files_now == s.files), None)
         if stick is None:
             lack = (
-                "Inputs and targets are not shown: the test set has moved or changed, or is read by code of your own."
+                f"Inputs and targets are not shown: {some(places_of(sticks[0].block)) or 'the test set'} is not at "
+                "hand as it was validated on, or is read by code of your own."
             )
             self.notes += [lack] * bool(names)
             return {}

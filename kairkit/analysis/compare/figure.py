@@ -12,7 +12,7 @@ from kairkit.run.report.scoreboard import MARK
 
 _LEAST_SIDE, _GAP = 256, 8
 _LETTER, _LINE = 0.08, 0.14  # as shares of a panel's side
-_PANELS_IN_A_ROW = 8
+_MOST_IN_A_ROW = 10
 
 
 def draw_figure(crops: Sequence[Crop]) -> np.ndarray:
@@ -29,7 +29,8 @@ def _rows(crop: Crop, side: int) -> list[Image.Image]:
     tiles = [(crop.name, _overview(crop, side))]
     for panel in crop.panels:
         tiles.append((panel.title, _rgb(crop.square.cut(panel.picture)).resize((side, side), Image.Resampling.NEAREST)))
-    return [_row(tiles[at : at + _PANELS_IN_A_ROW], side) for at in range(0, len(tiles), _PANELS_IN_A_ROW)]
+    count = math.ceil(len(tiles) / math.ceil(len(tiles) / _MOST_IN_A_ROW))
+    return [_row(tiles[at : at + count], side) for at in range(0, len(tiles), count)]
 
 
 def _overview(crop: Crop, side: int) -> Image.Image:

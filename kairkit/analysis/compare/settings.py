@@ -7,6 +7,7 @@ from typing import Any
 
 from kairkit.analysis.compare.stored_runs import StoredRun
 from kairkit.run.resume import DERIVED_KEY
+from kairkit.stream.identity import places_of
 
 SEED = "train.manual_seed"
 _FILES = "training files"
@@ -38,9 +39,16 @@ def differing(runs: Sequence[StoredRun]) -> dict[StoredRun, Settings]:
     return {run: {key: {**options[run], **origins[run]}.get(key) for key in keys} for run in runs}
 
 
-def recipe_of(settings: Settings) -> str:
-    """Equal for runs that repeat one experiment."""
-    return _text({key: value for key, value in settings.items() if key != SEED and _bears(key)})
+def is_repeated(one: StoredRun, other: StoredRun, settings: Mapping[StoredRun, Settings]) -> bool:
+    """Whether both are of one experiment, wherever its training files lie. Their test sets' files are not judged."""
+    has_same_files = _origins(one).get(_FILES, "") == _origins(other).get(_FILES)
+
+    def counts(key: str) -> bool:
+        is_place = key.startswith("datasets.") and places_of({key.rpartition(".")[2]: settings[one][key]})
+        return key != SEED and _bears(key) and not (is_place and (has_same_files or key.split(".")[1] != "train"))
+
+    same = all(_text(settings[one][key]) == _text(settings[other][key]) for key in filter(counts, settings[one]))
+    return same and changed_on_the_way(one) == changed_on_the_way(other)
 
 
 def changed_on_the_way(run: StoredRun) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,8 +10,10 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from kairkit.core.errors import InputError
+from kairkit.config.run_options import LoopOptions
+from kairkit.core.errors import InputError, some
 from kairkit.core.files import StrPath, files_in, open_to_read, patiently, real_path, user_path
+from kairkit.core.folders import is_litter
 from kairkit.media.video import in_natural_order
 from kairkit.run.checkpoints import Checkpoints
 from kairkit.run.journal import NAME as JOURNAL
@@ -22,6 +25,7 @@ from kairkit.run.report.scoreboard import short_names
 from kairkit.weights.files import read_weights
 from kairkit.weights.tensorfile import load_tensors
 
+_DEEPEST = 3
 _STARTED = re.compile(r".*_(\d{6}_\d{6})\.json")
 _COUNTED = re.compile(rb"Params number: (\d+)")
 _BUFFERS = re.compile(r"(.*\.)?(running_mean|running_var|attn_mask|position_bias|mean|std|variance|\w+_scale)")
@@ -54,7 +58,11 @@ class StoredRun:
         values = {step: figures[figure] for step, figures in self._validations.items() if figure in figures}
         label = {journal.metric: "G", name_for_E(str(journal.metric)): "E"}.get(figure)
         if journal.blank and label:  # as for the run's own best, without those
-            values |= {noted["step"]: noted[label] for noted in journal.validations if label in noted}
+            values |= {
+                noted["step"]: noted[label]
+                for noted in journal.validations
+                if noted["step"] in values and label in noted
+            }
         return {step: value for step, value in values.items() if step >= since}
 
     def first_comparable_step(self, figure: str) -> int:
@@ -63,6 +71,11 @@ class StoredRun:
     @property
     def validated_steps(self) -> list[int]:
         return list(self._validations)
+
+    @property
+    def lost_steps(self) -> list[int]:
+        """Those that were validated, and whose figures cannot be read."""
+        return [noted["step"] for noted in self.journal.validations if noted["step"] not in self._validations]
 
     @cached_property
     def report(self) -> dict[str, Any]:
@@ -79,8 +92,7 @@ class StoredRun:
     @property
     def progress(self) -> str | None:
         """None for a run that has come to its end."""
-        total = self.options["train"].get("total_iter")
-        total = self.report.get("total", total)
+        total = self.report["total"] if self.report else LoopOptions.read(self.options["train"]).total_iter
         step = max([self.report.get("step", 0), self.journal.saved_step, *self._validations])
         state = self.report.get("state") or ("Finished" if total is not None and step >= total else "In progress")
         return None if state == "Finished" else f"{state.lower()} at {step:,}" + (f" of {total:,}" if total else "")
@@ -134,11 +146,16 @@ class StoredRun:
         return Journal(self.options["train"]["manual_seed"])
 
 
-def read_runs(paths: Sequence[StrPath]) -> list[StoredRun]:
+def read_runs(paths: Sequence[StrPath], names: Sequence[str] = ()) -> list[StoredRun]:
     """Each path is a run's folder, or a folder of them."""
-    folders = {real_path(folder): folder for path in paths for folder in _folders_at(user_path(path))}
     try:
-        return [StoredRun(folder, name) for folder, name in zip(folders.values(), short_names([*folders.values()]))]
+        folders = list(
+            {real_path(folder): folder for path in paths for folder in _folders_at(user_path(path))}.values()
+        )
+        own = short_names(folders)
+        if names and len(names) != len(own):
+            raise InputError(f"--names needs one for each of the {len(own):,} runs, in this order: {some(own, 30)}.")
+        return [StoredRun(folder, name) for folder, name in zip(folders, names or own)]
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
@@ -148,13 +165,20 @@ def _folders_at(path: Path) -> list[Path]:
         return [path]
     if not path.is_dir():
         raise InputError(f"{path} {'is a file' if path.exists() else 'does not exist'}. Name a run's folder.")
-    inner = [Path(name) for name in in_natural_order(str(models.parent) for models in path.glob("*/models"))]
-    if not any(map(_is_a_run, inner)):
-        advice = " For one of KAIR's, main_test.py --all_steps scores its weights." * (path / "models").is_dir()
-        raise InputError(f"{path} is no run of kairkit's and holds none: there is no {METRICS}.{advice}")
-    for folder in (folder for folder in inner if not _is_a_run(folder)):
-        logger.warning(f"{folder} is left out, as it has no {METRICS}.")
-    return list(filter(_is_a_run, inner))
+    if found := list(_runs_below(path, _DEEPEST)):
+        return found
+    advice = " For one of KAIR's, main_test.py --all_steps scores its weights." * (path / "models").is_dir()
+    raise InputError(f"{path} is no run of kairkit's, and holds none within {_DEEPEST} levels of folders.{advice}")
+
+
+def _runs_below(folder: Path, levels: int) -> Iterator[Path]:
+    for inner in map(Path, in_natural_order(entry.path for entry in os.scandir(folder) if entry.is_dir())):
+        if _is_a_run(inner):
+            yield inner
+        elif (inner / "train.log").is_file():
+            logger.warning(f"{inner} is left out, as it has no {METRICS}.")
+        elif levels > 1 and not is_litter(inner.name):
+            yield from _runs_below(inner, levels - 1)
 
 
 def _is_a_run(folder: Path) -> bool:

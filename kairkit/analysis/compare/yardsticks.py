@@ -1,6 +1,7 @@
 """Whether runs were scored alike: on the same files, made into the same samples, by the same protocol."""
 
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -29,6 +30,8 @@ class Yardstick:
         journal = run.journal
         decides = journal.metric is not None and run.test_set_of(journal.metric) == name
         self._noted = journal.test_sets.get(name) or (decides and journal.test_set) or {}
+        known = None if project_of(run.options) else bridge.DATASETS.built_in(self._block.get("dataset_type"))
+        self._kind = known and bridge.DATASETS.resolve(known)
         self._blank = journal.blank if decides else []
         self.protocol = run.report.get("protocol", "") if name in run.test_sets[:1] else ""
 
@@ -44,7 +47,9 @@ class Yardstick:
 
     @property
     def block(self) -> dict[str, Any]:
-        return seen_from(str(self.run.working_folder), self._block)
+        """With its paths as the run saw them, or else as they are seen from here."""
+        then = seen_from(str(self.run.working_folder), self._block)
+        return then if all(map(os.path.exists, places_of(then))) else self._block
 
     @cached_property
     def files_now(self) -> dict[str, Any] | None:
@@ -58,18 +63,14 @@ class Yardstick:
     @cached_property
     def conditions(self) -> dict[str, Any]:
         """Spelt in one way, so that a default and the same value in writing do not differ."""
-        known = None if project_of(self.run.options) else bridge.DATASETS.built_in(self._block.get("dataset_type"))
-        kind = known and bridge.DATASETS.resolve(known)
         opt = {**self.run.options, "datasets": {self.name: self._block}}
-        noted = self._noted.get("options") or scoring_options(kind, self.name, opt, {})
+        noted = self._noted.get("options") or scoring_options(self._kind, self.name, opt, {})
         dataset = dict(noted["dataset"])
-        if name := known and bridge.DATASETS.built_in(dataset.get("dataset_type")):
+        if name := self._kind and bridge.DATASETS.built_in(dataset.get("dataset_type")):
             entries = bridge.DATASETS.entries
             dataset["dataset_type"] = next(first for first in entries if entries[first] == entries[name])
             dataset = getattr(bridge.DATASETS.resolve(name), "in_testing", dict)(dataset)
-        usual = {key: field.default for key, field in TestOptions.model_fields.items()}
-        usual["border"] = border_of(TestOptions(), opt)
-        test = {key: value for key, value in noted["test"].items() if value != usual.get(key) and key[:1] not in "_$"}
+        test = {k: v for k, v in noted["test"].items() if v != self._default(f"test.{k}") and k[:1] not in "_$"}
         return {"datasets": {self.name: dataset}, "test": test}
 
     def has_the_files_of(self, other: "Yardstick") -> bool:
@@ -84,7 +85,8 @@ class Yardstick:
             count = f" ({counts[0]} samples, not {counts[1]})" if len(set(counts)) == 2 else ""
             return f"datasets.{self.name} has other files{count}"
         if changes := list(differences(self.conditions, other.conditions)):
-            return some((f"{key} is {_shown(own)}, not {_shown(usual)}" for key, own, usual in changes), 3)
+            texts = (f"{key} is {self._shown(key, own)}, not {other._shown(key, usual)}" for key, own, usual in changes)
+            return some(texts, 3)
         protocols = {_OF_ONE_METRIC.sub("", yardstick.protocol) for yardstick in (self, other)}
         if len(protocols - {""}) == 2:
             return f'its protocol is "{self.protocol}"'
@@ -92,6 +94,17 @@ class Yardstick:
         if all(inherited) and (keys := [key for key, _, _ in differences(*inherited)]):
             return f"its test samples differ in {some(keys)}"
         return "" if bool(self._blank) == bool(other._blank) else "only some of these runs leave blank images out"
+
+    def _default(self, key: str) -> Any:
+        if key == "test.border":
+            return border_of(TestOptions(), self.run.options)
+        options = TestOptions if key.startswith("test.") else getattr(self._kind, "Options", None)
+        field = options and options.model_fields.get(key.rpartition(".")[2])
+        return field.default if field and not field.is_required() else None
+
+    def _shown(self, key: str, value: Any) -> str:
+        value = self._default(key) if value is None else value
+        return "unset" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 class Yardsticks:
@@ -116,7 +129,3 @@ class Yardsticks:
         usual = self.usual(figure)
         found = {run: self.of(run, figure).difference(usual) for run in self._runs if run.scores(figure)}
         return {run: difference for run, difference in found.items() if difference}
-
-
-def _shown(value: Any) -> str:
-    return "the default" if value is None else json.dumps(value, ensure_ascii=False)

@@ -55,9 +55,7 @@ class _Claim(NamedTuple):
 def pair_results(results: Sequence[NamedFile], targets: Sequence[NamedFile], suffix: str | None = None) -> Pairing:
     """With `suffix`, only the results that end in it count. An empty one asks for the targets' own names."""
     if suffix is not None:
-        results = [
-            file._replace(stem=file.stem[: len(file.stem) - len(suffix)]) for file in _ending_in(suffix, results)
-        ]
+        results = [file._replace(stem=file.stem[: len(file.stem) - len(suffix)]) for file in ending_in(suffix, results)]
     for reading in (_folded, _without_sides):
         claims = _claims(results, targets, reading)
         if suffix is not None:
@@ -71,11 +69,13 @@ def pair_results(results: Sequence[NamedFile], targets: Sequence[NamedFile], suf
 def split_folder(files: Sequence[NamedFile], suffix: str | None) -> tuple[list[NamedFile], list[NamedFile]] | None:
     """The results and the targets of a folder that holds both, if the names tell them apart."""
     if suffix:
-        results = set(_ending_in(suffix, files))
+        results = set(ending_in(suffix, files))
     elif not (results := set(beside_targets(files))):
         chosen = _chosen(_claims(files, files, _folded, itself=False), len(files))
         results = chosen.keys() - {target for claim in chosen.values() for target in claim.targets}
-    sides = [file for file in files if file in results], [file for file in files if file not in results]
+    others = [file for file in files if file not in results]
+    inputs = set(beside_targets(others))
+    sides = [file for file in files if file in results], [file for file in others if file not in inputs]
     # `cat_dog.png` beside `cat.png` and `bird.png` is a picture of its own.
     return sides if all(sides) and 2 * len(pair_results(*sides, suffix).missing) < len(sides[1]) else None
 
@@ -103,7 +103,7 @@ def picture_name(file: NamedFile) -> str:
     return "/".join((*file.folders, name[:end]))
 
 
-def _ending_in(suffix: str, files: Sequence[NamedFile]) -> list[NamedFile]:
+def ending_in(suffix: str, files: Sequence[NamedFile]) -> list[NamedFile]:
     return [file for file in files if file.stem.lower().endswith(unicodedata.normalize("NFC", suffix).lower())]
 
 

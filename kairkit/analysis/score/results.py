@@ -10,6 +10,7 @@ import torch
 from tqdm import tqdm
 
 from kairkit.analysis.score.files import Matched, Sample, list_alone, match
+from kairkit.analysis.score.pairing import ending_in
 from kairkit.analysis.score.sizes import Size, scored_size
 from kairkit.core.backends import backend_of
 from kairkit.core.devices import devices_of_process
@@ -17,6 +18,7 @@ from kairkit.core.errors import InputError, some
 from kairkit.media.arrays import single2tensor3, to_float
 from kairkit.media.depth import DataRange, Depth, Unsuited
 from kairkit.media.imageio import image_size, open_image, read_image, stored_type
+from kairkit.media.naming import named_files
 from kairkit.metrics.pictures import TooSmall
 from kairkit.metrics.protocol import describe_protocol, is_perfect, means, score_visuals
 from kairkit.metrics.select import METRICS, PictureMetric, figure_name, metric_named, scored_at
@@ -40,7 +42,8 @@ def match_folders(sources: Sequence[str], targets: str | None, opt: Options, suf
         return [list_alone(source, opt["n_channels"], suffix, len(sources) > 1) for source in sources]
     if not needy:
         logger.info(f"{targets} is taken for the targets, and is not scored. If it holds results, give --no_targets.")
-    folders = [match(source, targets, opt["n_channels"], suffix, opt["scale"]) for source in sources]
+    suffixes = _suffixes(sources, suffix)
+    folders = [match(source, targets, opt["n_channels"], own, opt["scale"]) for source, own in zip(sources, suffixes)]
     for folder in folders:
         _require_sizes(folder, opt["scale"])
         for fault in folder.faults():
@@ -76,7 +79,8 @@ def score_folder(folder: Matched, opt: Options) -> Scored:
     with scored_at(*result.depths):
         protocol = describe_protocol(opt)
     metrics = chosen or {name: metric_named(name) for name in result.mean if name in METRICS.entries}
-    return Scored(folder.source, "test", result, protocol, {n: m.higher_is_better for n, m in metrics.items()})
+    directions = {name: metric.higher_is_better for name, metric in metrics.items()}
+    return Scored(folder.source, "test", result, protocol, directions, missing=folder.missing)
 
 
 def require_complete(board: Sequence[Scored], remedy: str = "") -> None:
@@ -85,10 +89,16 @@ def require_complete(board: Sequence[Scored], remedy: str = "") -> None:
         f"{scored.source}: {len(lacking):,} of {len(lacking) + len(scored.result.items):,} images are not scored, so "
         f"the mean is not that of the whole set: {some(lacking)}."
         for scored in board
-        if (lacking := [*scored.result.summary["missing"], *scored.result.failed])
+        if (lacking := scored.lacking)
     ]
     if lines:
         raise InputError("\n".join(lines) + remedy)
+
+
+def _suffixes(sources: Sequence[str], suffix: str | None) -> list[str | None]:
+    """Of several folders, the suffix is meant for those that have it."""
+    found = [suffix if not suffix or ending_in(suffix, named_files(source)) else None for source in sources]
+    return found if any(found) else [suffix] * len(sources)
 
 
 def _chosen_metrics(opt: Options) -> dict[str, PictureMetric]:

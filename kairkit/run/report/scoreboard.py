@@ -3,11 +3,14 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from kairkit.core.errors import some
 from kairkit.core.files import StrPath, atomic_write, user_path
+from kairkit.metrics.protocol import is_perfect
 from kairkit.run.evaluation import Result
 from kairkit.run.report.records import to_json
 from kairkit.run.report.table import Number, Table, best_of, score_style
@@ -29,24 +32,36 @@ class Scored:
     """For each figure, whether higher is better."""
     label: str | None = None
     """The test set's `name` option."""
+    missing: Sequence[str] = ()
+    """The samples for which the source has nothing."""
 
     def in_full(self, kind: str = "weights") -> str:
         label = f"label:    {self.label}\n" if self.label else ""
         return f"{f'{kind}:':10}{self.source}\nprotocol: {self.protocol}\n{label}\n{format_result(self.result)}"
 
     @property
-    def names(self) -> set[str]:
-        return {item["name"] for item in self.result.items}
+    def lacking(self) -> list[str]:
+        return [*self.missing, *self.result.failed]
+
+    @cached_property
+    def counted(self) -> dict[str, set[str]]:
+        """For each figure, the samples in its mean."""
+        items = self.result.items
+        having = {figure: [item for item in items if figure in item] or items for figure in self.result.mean}
+        return {
+            figure: {item["name"] for item in [i for i in own if not is_perfect(figure, i.get(figure))] or own}
+            for figure, own in having.items()
+        }
 
 
 Board = Sequence[Sequence[Scored]]  # for each source, its test sets
 
 
 def short_names(paths: Sequence[StrPath]) -> list[str]:
-    """Without the folders that all of them lie in."""
+    """Without the folders that all of them lie in. As they are given, if that is only the root."""
     parts = [Path(os.path.abspath(path)).parts for path in paths]
     shared = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*(own[:-1] for own in parts)))))
-    return [Path(*own[shared:]).as_posix() for own in parts]
+    return [(Path(*own[shared:]) if shared > 1 else Path(path)).as_posix() for own, path in zip(parts, paths)]
 
 
 def most_usual(members: Sequence[Any], alike: Callable[[Any, Any], bool]) -> Any:
@@ -55,13 +70,17 @@ def most_usual(members: Sequence[Any], alike: Callable[[Any, Any], bool]) -> Any
 
 
 def table_of(board: Board, kind: str = "weights") -> Table:
-    """A row of means for each source. One that was scored otherwise than most is marked, and is never the best."""
+    """A row of means for each source. One that is incomplete or scored otherwise is marked, and is never the best."""
     names = short_names([sets[0].source for sets in board])
     table, marked = Table([kind], [[name] for name in names]), set()
     for column in zip(*board):
-        usual = most_usual(column, lambda one, other: not _difference(one, other))
+        fullest_first = sorted(column, key=lambda scored: -sum(map(len, scored.counted.values())))
+        whole = [scored for scored in fullest_first if not scored.lacking]
+        usual = most_usual(whole or fullest_first, lambda one, other: not _difference(one, other))
         title = usual.label or usual.test_set if len(board[0]) > 1 else ""
-        table.notes.append(f"{title or 'Protocol'}: {usual.protocol}; mean of {len(usual.names):,}.")
+        count = len(usual.result.items)
+        fewer = "".join(f", and {figure} of {len(own):,}" for figure, own in usual.counted.items() if len(own) < count)
+        table.notes.append(f"{title or 'Protocol'}: {usual.protocol}; mean of {count:,}{fewer}.")
         differences = [_difference(scored, usual) for scored in column]
         for number, difference in enumerate(differences):
             if difference:
@@ -98,8 +117,13 @@ def _write_json(path: str, board: Board) -> None:
 
 
 def _difference(scored: Scored, usual: Scored) -> str:
+    if scored.lacking:
+        return f"it has no score for {some(scored.lacking, 3)}"
     if scored.protocol != usual.protocol:
         return f"its protocol is {scored.protocol}"
-    shared, own = len(scored.names & usual.names), len(scored.names - usual.names)
-    lack = f"it has {shared:,} of the {len(usual.names):,} samples" + f", and {own:,} others" * bool(own)
-    return lack if scored.names != usual.names else ""
+    for figure, own in scored.counted.items():
+        if lacking := sorted(usual.counted.get(figure, own) - own):
+            return f"its {figure} leaves out {some(lacking, 3)}"
+        if further := sorted(own - usual.counted.get(figure, own)):
+            return f"its {figure} also counts {some(further, 3)}"
+    return ""
