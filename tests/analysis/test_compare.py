@@ -128,6 +128,14 @@ def test_the_same_test_in_other_words_is_ranked(project):
     assert sorted(row["rank"] for row in table(project, "runs").values()) in (["1", "1", "3"], ["1", "2", "2"])
 
 
+def test_a_set_of_another_name_is_the_same_and_a_run_that_notes_little_hides_no_difference(project):
+    project.train({"task": "a", "datasets.test": None, "datasets.val": TINY["datasets"]["test"]}).ok()
+    (project.run("a") / "report.html").unlink()
+    project.train({"task": "b"}).ok()
+    project.train({"task": "c", "test.tile": 24}).ok()
+    assert list(table(project, "runs")) == ["a", "b", "c †"]
+
+
 def test_each_test_set_is_judged_by_itself_and_by_its_files_as_they_were(project):
     second = {"datasets.test_2": {"dataset_type": "dncnn", "dataroot_H": "more"}}
     for seed, task in enumerate("ab"):

@@ -78,8 +78,6 @@ def compare_runs(
         if figure:
             write_image(user_path(figure), draw_figure(pictures.shown))
         if html:
-            write_comparison(
-                user_path(html), comparison, table if columns else comparison.with_scores_first(table), pictures
-            )
+            write_comparison(user_path(html), comparison, [table] if columns else comparison.in_two(table), pictures)
     table.write(files["csv"], files["markdown"], files["latex"])
     return table

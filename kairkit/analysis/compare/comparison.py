@@ -75,10 +75,12 @@ class Comparison:
         notes = list(self._notes("rank" in head, bool(repeated)))
         return Table(head, [[row[name] for name in head] for row in rows], notes, titles)
 
-    def with_scores_first(self, table: Table) -> Table:
-        """For a window that may be too narrow for all columns."""
-        places = {"rank": -2, "state": -1, **dict.fromkeys(self._settings[self.runs[0]], 1)}
-        return table.with_columns(sorted(table.head, key=lambda name: places.get(name, 0)))
+    def in_two(self, table: Table) -> list[Table]:
+        """The results, and the options if any differ, for a window that is too narrow for both."""
+        keys = [name for name in table.head if name in map(_title, self._settings[self.runs[0]])]
+        results = table.with_columns([name for name in table.head if name not in keys])
+        options = table.with_columns(keys)
+        return [results, replace(options, rows=options.rows[: len(self.runs)], notes=[])] if keys else [results]
 
     def name_of(self, run: StoredRun) -> str:
         return f"{run.name} {MARK}" if run in self.marked else run.name
@@ -121,7 +123,7 @@ class Comparison:
         name = names[0] if means and len(names) == 1 else f"{'mean of ' * (len(seeds) > 1)}{some(names, 3)}"
         row: Row = {"run": f"{name} {MARK}" if seeds[0] in self.marked else name, "rank": None}
         for key in self._settings[seeds[0]]:
-            row[f"{key} " if key in row else key] = _option(_shared([self._settings[run][key] for run in seeds]))
+            row[_title(key)] = _option(_shared([self._settings[run][key] for run in seeds]))
         row["seeds"] = Number(len(seeds))
         for figure in self.figures:
             for when, pick in (("best", figure.best), ("last", figure.last)):
@@ -170,6 +172,11 @@ class Comparison:
                 yield f"{run.name} has not been validated."
             elif self.figures and not run.scores(self.figures[0].name):
                 yield f"{run.name} has no {self.figures[0].name}, and so no rank."
+
+
+def _title(key: str) -> str:
+    """A task of the user's may have an option of any name."""
+    return f"option {key}" if key in ("run", "rank", "seeds", "parameters", "state") else key
 
 
 def _shared(values: Sequence[Any]) -> Any:

@@ -16,24 +16,28 @@ PICTURE_BYTES = 12_000_000
 _LARGEST_SIDE = 768
 
 
-def write_comparison(path: Path, comparison: Comparison, table: Table, crops: Crops) -> None:
+def write_comparison(path: Path, comparison: Comparison, tables: Sequence[Table], crops: Crops) -> None:
     names = dict.fromkeys([*(figure.name for figure in comparison.figures), *comparison.all_figures])
     data = {
         "written": now(),
         "runs": [comparison.name_of(run) for run in comparison.runs],
-        "table": {
-            "head": table.shown_head,
-            "numeric": table.to_the_right,
-            "rows": [["" if cell is None else str(cell) for cell in row] for row in table.rows],
-            "best": [[isinstance(cell, Number) and cell.is_best for cell in row] for row in table.rows],
-            "notes": table.notes,
-        },
+        "tables": list(map(_table, tables)),
         "scores": [{"name": name, "lines": list(_score_lines(comparison, name))} for name in names],
         "training": _training(comparison),
         "samples": _samples(comparison, crops.shown),
         "picture_notes": crops.notes,
     }
     write_page(path, data, ("compare.css", "crops.js", "compare.js"))
+
+
+def _table(table: Table) -> dict[str, Any]:
+    return {
+        "head": table.shown_head,
+        "numeric": table.to_the_right,
+        "rows": [["" if cell is None else str(cell) for cell in row] for row in table.rows],
+        "best": [[isinstance(cell, Number) and cell.is_best for cell in row] for row in table.rows],
+        "notes": table.notes,
+    }
 
 
 def _score_lines(comparison: Comparison, name: str) -> Iterator[dict[str, Any]]:

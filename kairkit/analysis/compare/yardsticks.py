@@ -16,7 +16,6 @@ from kairkit.core.errors import InputError, some
 from kairkit.core.project import project_of
 from kairkit.metrics.protocol import TestOptions, border_of
 from kairkit.run.best import scoring_options
-from kairkit.run.report.scoreboard import most_usual
 from kairkit.stream.identity import files_of, places_of, seen_from
 
 _OF_ONE_METRIC = re.compile(r"; (lpips|niqe) with [^;]*")  # named only where it is taken, and also among the options
@@ -71,7 +70,7 @@ class Yardstick:
             dataset["dataset_type"] = next(first for first in entries if entries[first] == entries[name])
             dataset = getattr(bridge.DATASETS.resolve(name), "in_testing", dict)(dataset)
         test = {k: v for k, v in noted["test"].items() if v != self._default(f"test.{k}") and k[:1] not in "_$"}
-        return {"datasets": {self.name: dataset}, "test": test}
+        return {"dataset": dataset, "test": test}
 
     def has_the_files_of(self, other: "Yardstick") -> bool:
         if self.files and other.files:
@@ -86,7 +85,7 @@ class Yardstick:
             return f"datasets.{self.name} has other files{count}"
         if changes := list(differences(self.conditions, other.conditions)):
             texts = (f"{key} is {self._shown(key, own)}, not {other._shown(key, usual)}" for key, own, usual in changes)
-            return some(texts, 3)
+            return some((re.sub(r"^dataset\b", lambda _: f"datasets.{self.name}", text) for text in texts), 3)
         protocols = {_OF_ONE_METRIC.sub("", yardstick.protocol) for yardstick in (self, other)}
         if len(protocols - {""}) == 2:
             return f'its protocol is "{self.protocol}"'
@@ -121,8 +120,11 @@ class Yardsticks:
         return self._made[key]
 
     def usual(self, figure: str) -> Yardstick:
-        scored = [self.of(run, figure) for run in self._runs if run.scores(figure)]
-        return most_usual(scored or [self.of(self._runs[0], figure)], lambda one, other: not one.difference(other))
+        scored = [self.of(run, figure) for run in self._runs if run.scores(figure)] or [self.of(self._runs[0], figure)]
+        # One of which less is known would be like two that differ from each other.
+        known = [stick for stick in scored if stick.files] or scored
+        known = [stick for stick in known if stick.protocol] or known
+        return max(known, key=lambda stick: sum(not other.difference(stick) for other in scored))
 
     def unusual(self, figure: str) -> Mapping[StoredRun, str]:
         """The runs that have this figure by another yardstick, each with the difference."""

@@ -1,12 +1,11 @@
 """The scores of weights or of folders of results: each test set in full, several sources as one table, and JSON."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 from kairkit.core.errors import some
 from kairkit.core.files import StrPath, atomic_write, user_path
@@ -64,19 +63,14 @@ def short_names(paths: Sequence[StrPath]) -> list[str]:
     return [(Path(*own[shared:]) if shared > 1 else Path(path)).as_posix() for own, path in zip(parts, paths)]
 
 
-def most_usual(members: Sequence[Any], alike: Callable[[Any, Any], bool]) -> Any:
-    """The first of those that the most others are like."""
-    return max(members, key=lambda member: sum(alike(member, other) for other in members))
-
-
 def table_of(board: Board, kind: str = "weights") -> Table:
     """A row of means for each source. One that is incomplete or scored otherwise is marked, and is never the best."""
     names = short_names([sets[0].source for sets in board])
     table, marked = Table([kind], [[name] for name in names]), set()
     for column in zip(*board):
         fullest_first = sorted(column, key=lambda scored: -sum(map(len, scored.counted.values())))
-        whole = [scored for scored in fullest_first if not scored.lacking]
-        usual = most_usual(whole or fullest_first, lambda one, other: not _difference(one, other))
+        whole = [scored for scored in fullest_first if not scored.lacking] or fullest_first
+        usual = max(whole, key=lambda scored: sum(not _difference(other, scored) for other in whole))
         title = usual.label or usual.test_set if len(board[0]) > 1 else ""
         count = len(usual.result.items)
         fewer = "".join(f", and {figure} of {len(own):,}" for figure, own in usual.counted.items() if len(own) < count)

@@ -6,13 +6,12 @@ const colourOf = (run) => `run${run % HUES}`;
 function tableSection({head, numeric, rows, best, notes}, runs) {
   const side = (column) => (numeric[column] ? ".number" : "");
   const name = (text) => (runs.includes(text) ? html(`span.key.${colourOf(runs.indexOf(text))}`, text) : text);
-  const breakable = (title) => title.split(/(?<=\.)/).map((part) => [part, html("wbr")]);
   const body = rows.map(([first, ...others], y) => html("tr",
     html("th", name(first)),
     others.map((text, x) => html(`td${side(x + 1)}`, best[y][x + 1] ? html("b", text) : text))));
   return html("section.overview",
     html("div.card.scroll", {tabindex: 0}, html("table.runs",
-      html("thead", html("tr", head.map((title, column) => html(`th${side(column)}`, breakable(title))))),
+      html("thead", html("tr", head.map((title, column) => html(`th${side(column)}`, title)))),
       html("tbody", body))),
     notes.map((note) => html("p.note", note)));
 }
@@ -57,7 +56,7 @@ document.title = title;
 drawCurves();
 fill(document.querySelector("main"), {}, [
   html("header", html("h1", title), html("p.note", `written ${compared.written}`)),
-  tableSection(compared.table, compared.runs),
+  compared.tables.map((table) => tableSection(table, compared.runs)),
   legend(compared.runs, hidden, () => {
     drawCurves();
     pictures && pictures.redraw();
