@@ -11,6 +11,7 @@ import torchvision
 from scipy.io import savemat
 from skimage import data
 
+import kairkit
 from kairkit.core.errors import InputError
 from kairkit.media.arrays import uint2tensor3
 from kairkit.media.imageio import read_image, write_image
@@ -118,6 +119,15 @@ def test_inputs_without_targets_are_scored_and_what_is_left_out_is_named(project
     scores = project.scores()
     assert [list(item) for item in scores["items"]] == [["name", "niqe", "light"], ["name", "light"]]
     assert scores["mean"]["niqe"] == scores["items"][0]["niqe"] and (project.models() / "best/best_G.pth").exists()
+
+
+def test_a_folder_of_results_gets_the_scores_of_its_pictures(tmp_path, backbones):
+    images = PHOTO[:180, 150:350], PHOTO[1:181, 150:350]
+    for name, image in zip(("E/a_SR.png", "H/a.png"), images):
+        write_image(tmp_path / name, image)
+    paths, names = {"lpips_path": backbones["alexnet"], "dists_path": backbones["vgg16"]}, ["lpips", "dists", "ms_ssim"]
+    expected = image_scores(*map(uint2tensor3, images), border=2, names=names, options=PerceptualOptions(**paths))
+    assert kairkit.score(tmp_path / "E", tmp_path / "H", {"test": paths}, scale=2, metrics=names).mean == expected
 
 
 def test_a_lacking_extra_or_backbone_stops_the_run_before_its_first_step(project, monkeypatch, tmp_path):
