@@ -36,13 +36,13 @@ logger = logging.getLogger("train")
 
 def score(opt: dict[str, Any], output: str | None, json_path: str | None, **tables: str | None) -> int:
     from kairkit.analysis.score.weights import require_all_scored, score_sets
-    from kairkit.run.report.scoreboard import write_scores
+    from kairkit.run.report.scoreboard import report_scores
 
     sets = []
     for scored in score_sets(opt, output):
         print(f"\ndatasets.{scored.test_set}\n{scored.in_full()}")
         sets.append(scored)
-    write_scores([sets], json_path, **tables)
+    report_scores([sets], json_path, **tables)
     require_all_scored([sets])
     return 0
 
@@ -109,6 +109,7 @@ def start(args: argparse.Namespace) -> int:
 
 
 def _test(args: argparse.Namespace, layers: Layers) -> int:
+    # A program may hand `start` the flags of an earlier release.
     weights = [args.model_path] if isinstance(args.model_path, str) else args.model_path or []
     files, all_steps = {"json": args.json, **table_files(args)}, getattr(args, "all_steps", False)
     flags = [f"test.tile={args.tile}"] * (args.tile is not None) + ["test.x8=true"] * args.x8

@@ -72,7 +72,7 @@ class Result:
 
     @property
     def pictures(self) -> dict[str, np.ndarray]:
-        return _pictures(self.summary)
+        return as_pictures(self.summary)
 
     def steady_mean(self, figure: str) -> float:
         """For comparing validations. A blank image's PSNR swings by tens of dB, so it would drown all the others."""
@@ -178,7 +178,7 @@ def given_pictures(rounds: Iterable[Mapping[str, Any] | None]) -> Iterator[tuple
     for batch in rounds:
         if batch is not None:
             given = {key: value for key in "LH" if isinstance(value := batch_as_dict(batch).get(key), Tensor)}
-            pictures = _pictures({key: value[0].float() for key, value in given.items() if value.ndim == 4})
+            pictures = as_pictures({key: value[0].float() for key, value in given.items() if value.ndim == 4})
             yield _unique(_items(batch, {})[0]["name"], seen), pictures
 
 
@@ -194,7 +194,7 @@ def _shown_by(task: ScoredTask, made: Mapping[str, Any] | None = None) -> dict[s
         return {name: picture for name, picture in made.items() if name not in (_RESULT, _FRAMES)}
     with task.evaluating():
         visuals = task.current_visuals() or {}
-    return _in_motion(visuals) if task.restores_clips else _pictures(visuals)
+    return _in_motion(visuals) if task.restores_clips else as_pictures(visuals)
 
 
 def _test(
@@ -232,7 +232,7 @@ def _test(
         frames = {name: frame.nan_to_num().permute(1, 2, 0).numpy() for name, frame in task.frames_to_save().items()}
         to_save = {name: depth.from_unit(frame) for name, frame in frames.items()}
         return items, own_scores, {**_in_motion(visuals), _FRAMES: to_save}
-    pictures = _pictures(visuals) if shown else {}
+    pictures = as_pictures(visuals) if shown else {}
     if "E" in pictures:
         pictures[_RESULT] = _at_full_depth(visuals, pictures["E"], depth)
     return items, own_scores, pictures
@@ -243,7 +243,7 @@ def _in_motion(visuals: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
     length = len(visuals["E"])
     clips = {name: clip for name, clip in visuals.items() if len(clip) == length}
     numbers = range(max(length - _FRAMES_SHOWN, 0) // 2, length)[:_FRAMES_SHOWN]
-    frames = [_pictures({name: clip[number] for name, clip in clips.items()}) for number in numbers]
+    frames = [as_pictures({name: clip[number] for name, clip in clips.items()}) for number in numbers]
     return frames[0] if length == 1 else {name: np.stack([frame[name] for frame in frames]) for name in clips}
 
 
@@ -300,7 +300,7 @@ def _unique(name: str, seen: Counter[str]) -> str:
     return name if count == 1 else f"{path.stem}~{count}{path.suffix}"
 
 
-def _pictures(visuals: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def as_pictures(visuals: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """The tensors that are images, as h x w x C in 8 bit. Planes after the image, such as a noise map, are cut off."""
     images = {name: value for name, value in visuals.items() if isinstance(value, Tensor) and value.ndim == 3}
     bands = max((len(image) for name, image in images.items() if name != "L"), default=3)

@@ -109,7 +109,7 @@ class Validation:
     def _evaluate(self, name: str, step: int) -> dict[str, Result]:
         run = self.run
         samples: dict[str, Mapping[str, np.ndarray]] = {}
-        folder = Path(run.opt["path"]["images"], "" if name == "test" else name)
+        folder = pictures_folder(Path(run.opt["path"]["images"]), name)
 
         def save_frame(sample: str, frame: str, pixels: np.ndarray) -> None:
             ending = f"_{step}{suffix_for(pixels.dtype, pixels.shape[2])}"
@@ -176,6 +176,10 @@ class Validation:
             run.journal.write(run.models)  # last: until it names this step, a resume validates the step again
 
         ranks.on_main(write)
+
+
+def pictures_folder(images: Path, test_set: str) -> Path:
+    return images if test_set == "test" else images / test_set
 
 
 def try_one_sample(

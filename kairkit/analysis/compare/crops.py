@@ -18,10 +18,12 @@ from kairkit.analysis.compare.yardsticks import Yardstick
 from kairkit.core.errors import InputError, did_you_mean, some
 from kairkit.core.files import file_name
 from kairkit.core.folders import is_litter
-from kairkit.media.depth import EIGHT_BITS, Depth
+from kairkit.media.arrays import single2tensor3, to_float
 from kairkit.media.imageio import read_image
 from kairkit.media.video import in_natural_order
-from kairkit.run.evaluation import given_pictures
+from kairkit.run.evaluation import as_pictures, given_pictures
+from kairkit.run.report.pictures import TITLES
+from kairkit.run.validation import pictures_folder
 from kairkit.stream.identity import places_of
 from kairkit.stream.loaders import TestLoader
 
@@ -114,15 +116,13 @@ class Crops:
         if square.left + square.side > width or square.top + square.side > height:
             place = ",".join(map(str, square))
             raise InputError(f"--crop: {place} does not lie inside {name}, which is {width} wide and {height} high.")
-        before, after = (
-            list(_at_size(title, given.get(key), size)) for key, title in (("L", "Input"), ("H", "Target"))
-        )
+        before, after = (list(_at_size(TITLES[key], given.get(key), size)) for key in "LH")
         return Crop(name, [*before, *outputs, *after], square)
 
 
 def _saved(stick: Yardstick) -> dict[str, Path]:
     """By the name of its folder, each sample's picture, or the middle frame of a clip."""
-    folder = stick.run.folder / "images" / ("" if stick.name == "test" else stick.name)
+    folder = pictures_folder(stick.run.folder / "images", stick.name)
     found: dict[str, list[Path]] = {}
     for step in stick.run.validated_steps[-1:]:
         for path in map(Path, in_natural_order(map(str, folder.glob(f"*/*_{step}.*")))):
@@ -140,9 +140,9 @@ def _named(wanted: str, names: Sequence[str]) -> str:
 
 
 def _read(path: Path, run: StoredRun) -> np.ndarray:
-    pixels = read_image(path, None, run.options.get("data_range"))
-    shown = EIGHT_BITS.from_unit(Depth.of(pixels.dtype).to_unit(pixels[..., :3]))
-    return np.pad(shown, ((0, 0), (0, 0), (0, 1))) if shown.shape[2] == 2 else shown  # as red and green
+    """Shown as a target is."""
+    pixels = to_float(read_image(path, None, run.options.get("data_range")))
+    return as_pictures({"H": single2tensor3(pixels)})["H"]
 
 
 def _at_size(title: str, picture: np.ndarray | None, size: Sequence[int]) -> Iterator[Panel]:

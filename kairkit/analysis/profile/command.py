@@ -9,7 +9,7 @@ from dataclasses import asdict
 from kairkit.analysis.profile.request import DEFAULT_SECONDS, Request, is_option_file
 from kairkit.config.options import read_layers
 from kairkit.core.errors import InputError
-from kairkit.core.files import atomic_write, real_path, user_path
+from kairkit.core.files import real_path
 from kairkit.core.project import project_folder
 from kairkit.run.cli import add_option_flags, add_table_flags, table_files
 
@@ -51,7 +51,7 @@ def command(args: argparse.Namespace) -> int:
     all_layers = [read_layers(opt_path, project=project, forced=args.force_yml) for opt_path, _ in rows]
 
     from kairkit.analysis.profile.measure import profile_of
-    from kairkit.run.report.records import to_json
+    from kairkit.run.report.records import write_json
     from kairkit.run.report.scoreboard import short_names
     from kairkit.run.report.terminal import print_table
 
@@ -63,9 +63,7 @@ def command(args: argparse.Namespace) -> int:
     print_table(table)
     table.write(**table_files(args))
     if args.json:
-        records = [asdict(profile) | {"notes": profile.table().notes} for profile in profiles]
-        with atomic_write(user_path(args.json)) as file:
-            file.write(to_json(records if len(records) > 1 else records[0], indent=2).encode())
+        write_json(args.json, [asdict(profile) | {"notes": profile.table().notes} for profile in profiles])
     return 0
 
 

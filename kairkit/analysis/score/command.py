@@ -27,9 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def command(args: argparse.Namespace) -> int:
     from kairkit.analysis.score.options import checked_options
     from kairkit.analysis.score.results import match_folders, require_complete, score_folder
-    from kairkit.run.report.scoreboard import table_of, write_scores
+    from kairkit.run.report.scoreboard import report_scores
     from kairkit.run.report.table import require_outputs
-    from kairkit.run.report.terminal import print_table
 
     flags = {"scale": args.scale, "test.metrics": args.metrics or None, "test.border": args.border}
     opt = checked_options([*args.set, *(f"{k}={json.dumps(value)}" for k, value in flags.items() if value is not None)])
@@ -40,8 +39,6 @@ def command(args: argparse.Namespace) -> int:
     board = [[one] for one in scored]
     if len(scored) == 1:
         print(scored[0].in_full("results"))
-    else:
-        print_table(table_of(board, "results"))
-    write_scores(board, args.json, "results", **table_files(args))
+    report_scores(board, args.json, "results", **table_files(args))
     require_complete(scored)
     return 0

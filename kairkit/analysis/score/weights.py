@@ -14,8 +14,8 @@ from kairkit.core.files import file_name, user_path
 from kairkit.media.imageio import suffix_for, write_bands
 from kairkit.run.evaluation import evaluate
 from kairkit.run.project import with_project
-from kairkit.run.report.scoreboard import Board, Scored, short_names, table_of, write_scores
-from kairkit.run.report.terminal import format_score, print_table
+from kairkit.run.report.scoreboard import Board, Scored, report_scores, short_names
+from kairkit.run.report.terminal import format_score
 
 logger = logging.getLogger("train")
 
@@ -79,8 +79,7 @@ def score_several(
         board.extend(score_all(opts, output))
     finally:  # a fault in one file does not cost the scores before it
         if len(board) > 1:
-            print_table(table_of(board))
-            write_scores(board, json_path, **tables)
+            report_scores(board, json_path, **tables)
     require_all_scored(board)
     return 0
 

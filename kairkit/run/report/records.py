@@ -7,7 +7,7 @@ import os
 import struct
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from kairkit.core.errors import RunError
-from kairkit.core.files import files_in, open_to_append, open_to_read, patiently
+from kairkit.core.files import atomic_write, files_in, open_to_append, open_to_read, patiently, user_path
 
 METRICS = "metrics.jsonl"
 _FLUSH_SECONDS = 10
@@ -140,6 +140,12 @@ def to_json(value: Any, indent: int | None = None) -> str:
         return str(item) if isinstance(item, float) and not math.isfinite(item) else item
 
     return json.dumps(finite(value), indent=indent)
+
+
+def write_json(path: str, documents: Sequence[Mapping[str, Any]]) -> None:
+    """For `--json`: an object for one, and a list for several."""
+    with atomic_write(user_path(path)) as file:
+        file.write(to_json(documents if len(documents) > 1 else documents[0], indent=2).encode())
 
 
 def _cut_lines(path: Path, stands: Callable[[int, str], bool]) -> None:

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from kairkit.core.errors import some
-from kairkit.core.files import StrPath, atomic_write, user_path
+from kairkit.core.files import StrPath
 from kairkit.metrics.protocol import is_perfect
 from kairkit.run.evaluation import Result
-from kairkit.run.report.records import to_json
+from kairkit.run.report.records import write_json
 from kairkit.run.report.table import Number, Table, best_of, score_style
-from kairkit.run.report.terminal import format_result, result_json
+from kairkit.run.report.terminal import format_result, print_table, result_json
 
 MARK = "†"
 
@@ -93,21 +94,22 @@ def table_of(board: Board, kind: str = "weights") -> Table:
     return table
 
 
-def write_scores(board: Board, json_path: str | None, kind: str = "weights", /, **tables: str | None) -> None:
-    table_of(board, kind).write(**tables)
+def report_scores(board: Board, json_path: str | None, kind: str = "weights", /, **tables: str | None) -> None:
+    """Print the table if there are several sources, and write the files that are named."""
+    if len(board) > 1 or any(tables.values()):
+        table = table_of(board, kind)
+        if len(board) > 1:
+            print_table(table)
+        table.write(**tables)
     if json_path:
-        _write_json(json_path, board)
+        write_json(json_path, list(map(_document, board)))
 
 
-def _write_json(path: str, board: Board) -> None:
-    """An object for one source, and a list of them for several. A folder of results stands under `weights` too."""
-    documents = []
-    for sets in board:
-        reports = {s.test_set: {**result_json(s.result), "weights": s.source, "protocol": s.protocol} for s in sets}
-        first = next(iter(reports.values()))
-        documents.append({**first, "sets": reports} if len(reports) > 1 else first)
-    with atomic_write(user_path(path)) as file:
-        file.write(to_json(documents if len(documents) > 1 else documents[0], indent=2).encode())
+def _document(sets: Sequence[Scored]) -> dict[str, Any]:
+    """A folder of results stands under `weights` too."""
+    reports = {s.test_set: {**result_json(s.result), "weights": s.source, "protocol": s.protocol} for s in sets}
+    first = next(iter(reports.values()))
+    return {**first, "sets": reports} if len(reports) > 1 else first
 
 
 def _difference(scored: Scored, usual: Scored) -> str:
