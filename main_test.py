@@ -143,6 +143,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--model_path", nargs="+", metavar="FILE", help="files or addresses; by default the run's newest"
     )
+    parser.add_argument("--m", dest="model_path", nargs="+", help=argparse.SUPPRESS)  # or it may be --markdown
     parser.add_argument("--all_steps", action="store_true", help="score G and E of every step that the run has saved")
     parser.add_argument("--json", metavar="FILE", help="also write the scores here")
     add_table_flags(parser)

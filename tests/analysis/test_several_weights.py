@@ -28,6 +28,14 @@ def test_all_steps_give_the_scores_of_their_validations(project):
     assert f"**{best:.2f}**" in (project.folder / "table.md").read_text()
 
 
+def test_sets_of_one_label_keep_their_columns_and_the_shortest_flag_still_names_weights(project):
+    project.train(SECOND_SET).ok()
+    changes = {**SECOND_SET, "datasets.test.name": "Mine"}
+    project.test(changes, "--m", project.models() / "4_G.pth", "--csv", "table.csv").ok()
+    (row,), validated = rows(project), project.metrics("test")[0]
+    assert (float(row["test psnr"]), float(row["test_2 psnr"])) == (validated["psnr"], validated["test_2/psnr"])
+
+
 def test_a_damaged_step_is_passed_over_and_one_that_gives_nan_costs_no_other_row(project):
     project.train({"train.E_decay": 0}).ok()
     (project.models() / "2_G.pth").write_bytes(b"PK cut off")

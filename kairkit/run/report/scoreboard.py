@@ -72,7 +72,8 @@ def table_of(board: Board, kind: str = "weights") -> Table:
         fullest_first = sorted(column, key=lambda scored: -sum(map(len, scored.counted.values())))
         whole = [scored for scored in fullest_first if not scored.lacking] or fullest_first
         usual = max(whole, key=lambda scored: sum(not _difference(other, scored) for other in whole))
-        title = usual.label or usual.test_set if len(board[0]) > 1 else ""
+        is_its_own = [scored.label for scored in board[0]].count(usual.label) == 1  # KAIR's files repeat theirs
+        title = (is_its_own and usual.label) or usual.test_set if len(board[0]) > 1 else ""
         count = len(usual.result.items)
         fewer = "".join(f", and {figure} of {len(own):,}" for figure, own in usual.counted.items() if len(own) < count)
         table.notes.append(f"{title or 'Protocol'}: {usual.protocol}; mean of {count:,}{fewer}.")
