@@ -10,7 +10,6 @@ python main_test.py --model_path 5000_G.pth --input clip.mp4 --output restored
 from __future__ import annotations
 
 import argparse
-import logging
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -30,8 +29,6 @@ from kairkit.run.report.table import require_outputs
 
 if TYPE_CHECKING:
     from kairkit.bridge import ModelBase
-
-logger = logging.getLogger("train")
 
 
 def score(opt: dict[str, Any], output: str | None, json_path: str | None, **tables: str | None) -> int:

@@ -16,6 +16,7 @@ from kairkit.config.schema import Block, Options, signature_options
 from kairkit.core.errors import InputError, UnknownName, is_out_of_memory
 from kairkit.nn.initialization import InitOptions, init_weights, initialize
 from kairkit.nn.scaling import SCALE_OPTIONS, take_input_scale
+from kairkit.weights.addresses import STARTING_WEIGHTS
 
 from .backbones import names_backbone, without_download
 from .loss_perceptual import VGGFeatureExtractor
@@ -37,7 +38,6 @@ __all__ = [
 
 _SCALE_ARGUMENTS = ("upscale", "sf")
 _FILLED_IN = (*_SCALE_ARGUMENTS, "num_classes")
-_WEIGHT_FILES = ("pretrained_netG", "init_from", "backbone_init_from")
 _FRAMEWORK_KEYS = {"net_type", "scale", *InitOptions.model_fields}
 
 
@@ -166,7 +166,7 @@ def define_G(opt: Mapping[str, Any], registry: Registry | None = None, **derived
     paths = opt.get("path") or {}
     if (path := paths.get("pretrained_netG")) and (not opt.get("is_train") or _is_checkpoint(path, paths)):
         block = _as_trained(block, registry, path)
-    needs_no_start = opt.get("architecture_only") or any(paths.get(key) for key in _WEIGHT_FILES)
+    needs_no_start = opt.get("architecture_only") or any(paths.get(key) for key in STARTING_WEIGHTS)
     network = build_network(block, registry, download=not needs_no_start)
     if opt.get("is_train"):
         initialize(network, InitOptions.read(block, where="netG"))

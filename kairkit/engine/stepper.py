@@ -25,6 +25,7 @@ from kairkit.engine.step_options import ParallelOptions, StepOptions
 from kairkit.engine.transfers import copied_ahead, micro_batches, read_numbers
 from kairkit.engine.wrapper import Wrapper, gains_from_channels_last, to_channels_last
 from kairkit.nn.synced import sync_batchnorm
+from kairkit.optim.held import parameters_of
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -269,7 +270,7 @@ class Stepper:
 
     def _with_gradients(self, optimizer: Optimizer) -> list[Tensor]:
         """The parameters that have a gradient, which is by then the mean over ranks."""
-        parameters = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+        parameters = [parameter for parameter in parameters_of(optimizer) if parameter.grad is not None]
         if ranks.get_world_size() > 1:
             # What DDP did not see (a loss with weights, a pass through `.module`) would let the ranks drift apart.
             exchanged = set().union(*(wrapper.exchanged for wrapper in find(self.task, Wrapper).values()))

@@ -4,7 +4,6 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -101,6 +100,6 @@ def _write_frames(clip: Path, targets: Sequence[Path], results: Iterator[Picture
         for number, result in enumerate(
             tqdm(results, clip.name, len(targets), leave=False, unit="frame", disable=None)
         ):
-            result = replace(result, metadata=result.metadata.stripped()) if strip_metadata else result
+            result = result.stripped() if strip_metadata else result
             with open(written.enter_context(atomic_path(targets[number])), "wb") as file:
                 write_picture(file, targets[number], result)

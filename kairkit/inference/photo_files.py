@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -55,7 +54,7 @@ def restore_files(
 
     def restored(picture: Picture, name: str) -> Picture:
         result = restore_page(restore, picture, channels, data_range, name)
-        return replace(result, metadata=result.metadata.stripped()) if strip_metadata else result
+        return result.stripped() if strip_metadata else result
 
     def frame_by_frame(frames: Iterator[Picture]) -> Iterator[Picture]:
         return (restore_page(restore, frame, channels, None, "A video") for frame in frames)

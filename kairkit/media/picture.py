@@ -40,6 +40,9 @@ class Picture:
     def rgb(self) -> np.ndarray:
         return self.pixels.repeat(3, axis=2) if self.pixels.shape[2] == 1 else self.pixels
 
+    def stripped(self) -> "Picture":
+        return replace(self, metadata=self.metadata.stripped())
+
     def for_channels(self, channels: int | None) -> "Picture":
         """Alpha is a band like the others to a network that takes it, as many programs mark any fourth band so."""
         if self.alpha is None or channels != self.pixels.shape[2] + 1:

@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 
 from kairkit.core.backends import backend_of
 from kairkit.optim.fused import align_gradients, align_state, can_fuse, steps_as
+from kairkit.optim.held import parameters_of
 
 _BATCH = 8 << 20  # numbers
 
@@ -100,7 +101,7 @@ class BatchedOptimizer(Optimizer):
         return [state[name] for state in states]
 
     def _check_support(self) -> None:
-        weights = [weight for group in self.param_groups for weight in group["params"]]
+        weights = parameters_of(self)
         self._step_supports_amp_scaling = steps_as(type(self), BatchedOptimizer) and can_fuse(weights)
 
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.optim import SGD, Adam, Optimizer
 
 from kairkit.core.backends import backend_of
+from kairkit.optim.held import parameters_of
 
 
 def can_fuse(parameters: Sequence[Tensor]) -> bool:
@@ -46,8 +47,7 @@ def prepare_fused(optimizer: Adam | SGD) -> None:
     optimizer.register_load_state_dict_post_hook(align_state)
     # With dampening, SGD's first step differs from one at zero momentum, so the host must know which is the first.
     is_dampened = any(group.get("dampening") for group in optimizer.param_groups)
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    if is_dampened or not can_fuse(parameters) or not steps_as(type(optimizer), Adam, SGD):
+    if is_dampened or not can_fuse(parameters_of(optimizer)) or not steps_as(type(optimizer), Adam, SGD):
         vars(optimizer)["_step_supports_amp_scaling"] = False
 
 

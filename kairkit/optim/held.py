@@ -14,7 +14,7 @@ Gradients = dict[str, list[Tensor | None]]
 
 def read_gradients(optimizers: Mapping[str, Optimizer]) -> Gradients:
     """Copies on the CPU, for the optimisers that have any."""
-    found = {name: [parameter.grad for parameter in _parameters(o)] for name, o in optimizers.items()}
+    found = {name: [parameter.grad for parameter in parameters_of(o)] for name, o in optimizers.items()}
     return {
         name: [None if gradient is None else gradient.detach().to("cpu", copy=True) for gradient in gradients]
         for name, gradients in found.items()
@@ -24,7 +24,7 @@ def read_gradients(optimizers: Mapping[str, Optimizer]) -> Gradients:
 
 def write_gradients(optimizers: Mapping[str, Optimizer], saved: Gradients) -> None:
     for name, optimizer in optimizers.items():
-        for parameter, gradient in zip(_parameters(optimizer), saved.get(name, ())):
+        for parameter, gradient in zip(parameters_of(optimizer), saved.get(name, ())):
             parameter.grad = None if gradient is None else gradient.to(parameter.device)
 
 
@@ -32,7 +32,7 @@ def write_gradients(optimizers: Mapping[str, Optimizer], saved: Gradients) -> No
 def optimizers_put_back(optimizers: Mapping[str, Optimizer], waiting: Gradients) -> Iterator[None]:
     """Undo what a test does that adapts its network. The moments are copied only once an optimiser steps."""
     moments: dict[Optimizer, dict[Tensor, Any]] = {}
-    without = [parameter for o in optimizers.values() for parameter in _parameters(o) if parameter.grad is None]
+    without = [parameter for o in optimizers.values() for parameter in parameters_of(o) if parameter.grad is None]
 
     def note(optimizer: Optimizer, *_: object) -> None:
         if optimizer not in moments:
@@ -52,5 +52,5 @@ def optimizers_put_back(optimizers: Mapping[str, Optimizer], waiting: Gradients)
         write_gradients(optimizers, waiting)
 
 
-def _parameters(optimizer: Optimizer) -> list[Tensor]:
+def parameters_of(optimizer: Optimizer) -> list[Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]

@@ -33,10 +33,10 @@ from kairkit.run.resume import changed_options, compare_architectures, compare_o
 from kairkit.run.task import Task
 from kairkit.run.waiting import put_in_place
 from kairkit.stream.loaders import TrainLoader
+from kairkit.weights.addresses import STARTING_WEIGHTS
 
 _LISTING = 2  # the edition of `kairkit.media.listing` that a new run keeps to
 _FILE_KEYS = ("pretrained", "init_from")
-_STARTING_WEIGHTS = ("pretrained_netG", "init_from", "backbone_init_from")
 
 logger = logging.getLogger("train")
 
@@ -136,7 +136,7 @@ class Run:
         if self._checkpoint is None:
             return
         paths = self.opt["path"]
-        for key in filter(paths.get, _STARTING_WEIGHTS):
+        for key in filter(paths.get, STARTING_WEIGHTS):
             logger.info(f"This run has a checkpoint, which wins over {key} ({paths[key]}).")
         for key in [key for key in paths if key.startswith(("pretrained_optimizer", "pretrained_netE"))]:
             paths[key] = None
@@ -178,7 +178,7 @@ class Run:
         announce_changes(state.get("origins", {}), self._origins)
         self.changed_keys += [f"code in {name}" for name in changed_code(state.get("origins", {}), self._origins)]
         if state.get("folded_since_start"):  # `load` would fold G before `init_train` has made its copies of it
-            self.opt["path"].update(dict.fromkeys(("pretrained_netE", *_STARTING_WEIGHTS)))
+            self.opt["path"].update(dict.fromkeys(("pretrained_netE", *STARTING_WEIGHTS)))
         task.state.resuming = True
         self._init_train(task)
         task.state.restore(state, keep_settings=self._settings_changed)

@@ -17,6 +17,9 @@ from kairkit.core.errors import InputError, import_extra, raise_if_out_of_memory
 from kairkit.core.files import StrPath, checksum, discard, file_name, make_folder, replace_by, writing
 from kairkit.weights.files import read_description
 
+STARTING_WEIGHTS = ("pretrained_netG", "init_from", "backbone_init_from")
+"""The keys of `path` that G may start from. The first that is given wins."""
+
 _SCHEME = re.compile(r"(https?|hf)://", re.IGNORECASE)
 _ON_HUB = re.compile(r"hf://(?P<repo>[\w.-]+/[\w.-]+)(@(?P<revision>[^/]+))?(/(?P<file>.+))?", re.IGNORECASE)
 _BARE_NAME = re.compile(r"\w[\w-]*/\w[\w.-]*", re.ASCII)
@@ -54,7 +57,7 @@ def local_file(name: StrPath, *, bare_names: bool = False) -> str:
 
 def fetch_starting_weights(paths: MutableMapping[str, Any]) -> None:
     """In the section `path`, replace each address that will be read by its file."""
-    of_G = [key for key in ("pretrained_netG", "init_from", "backbone_init_from") if paths.get(key)]
+    of_G = [key for key in STARTING_WEIGHTS if paths.get(key)]
     for key in [*of_G[:1], *(key for key in paths if key.startswith("pretrained_net") and key not in of_G)]:
         if isinstance(paths[key], str):
             try:
