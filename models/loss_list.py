@@ -1,6 +1,9 @@
 """Several losses, each with its name, its weight and its target."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
@@ -8,6 +11,8 @@ from torch import Tensor, nn
 
 from kairkit.core.errors import InputError
 from kairkit.degradations.sharpening import sharpen_batch
+
+_sharpen: ContextVar[Callable[[Tensor], Tensor]] = ContextVar("sharpen", default=sharpen_batch)
 
 
 class Term(NamedTuple):
@@ -56,10 +61,24 @@ def _frames_as_images(_loss: nn.Module, clips: tuple[Tensor, ...]) -> tuple[Tens
     return tuple(clip.flatten(0, -4) for clip in clips)
 
 
+def sharpened(target: Tensor) -> Tensor:
+    return _sharpen.get()(target)
+
+
+@contextmanager
+def sharpening_once() -> Iterator[None]:
+    """Within the block, `sharpened` keeps its result for each tensor, which must not be changed in place."""
+    token = _sharpen.set(functools.cache(sharpen_batch))
+    try:
+        yield
+    finally:
+        _sharpen.reset(token)
+
+
 def weighted_values(
     terms: Sequence[Term], output: Tensor, target: Tensor, average: Tensor | None = None, micro_batches: int = 1
 ) -> dict[str, Tensor]:
-    sharp = sharpen_batch(target) if any(term.sharpen for term in terms) else target
+    sharp = sharpened(target) if any(term.sharpen for term in terms) else target
     values = {}
     for term in terms:
         # The stepper averages over micro-batches, where a sum has to add up.

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from kairkit.config.registry import Choice
 from kairkit.config.schema import Block, Options
-from kairkit.degradations.sharpening import sharpen_batch
 from kairkit.engine.gate import gated
 from kairkit.optim.optimizers import optimizer_declarations
 
 from .loss_gan import GANLoss
+from .loss_list import sharpened, sharpening_once
 from .loss_perceptual import PerceptualLoss
 from .model_plain import ModelPlain
 from .parts.loading import ParamOptions
@@ -140,7 +140,7 @@ class ModelGAN(ModelPlain):
     def optimize_parameters(self, current_step: int = 0) -> None:
         """Neither gradient depends on the other network's update, so both optimisers step together at the end."""
         train_G = current_step % self.D_update_ratio == 0 and current_step > self.D_init_iters
-        with self.stepper.updating(current_step):
+        with self.stepper.updating(current_step), sharpening_once():
             with torch.set_grad_enabled(train_G):
                 self.netG_forward()
             if train_G:
@@ -178,7 +178,7 @@ class ModelGAN(ModelPlain):
 
     def _real_images(self) -> Tensor:
         H = self.standardized(self.H)
-        return sharpen_batch(H) if self._sharpens_real else H
+        return sharpened(H) if self._sharpens_real else H
 
     def describe_weights(self, network: nn.Module, label: str) -> dict[str, Any]:
         description = super().describe_weights(network, label)
