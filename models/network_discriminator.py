@@ -166,6 +166,7 @@ class UNetDiscriminatorSN(Discriminator_UNet):
         skip_connection: Add each level's features on the way back up.
     """
 
+    has_basicsr_options = True
     option_names = {}
 
     def __init__(self, num_in_ch: PositiveInt = 3, num_feat: PositiveInt = 64, skip_connection: bool = True) -> None:
@@ -180,6 +181,8 @@ class VGGStyleDiscriminator(nn.Module):
         num_feat: Width of the first level.
         input_size: The side of the image.
     """
+
+    has_basicsr_options = True
 
     def __init__(
         self, num_in_ch: PositiveInt = 3, num_feat: PositiveInt = 64, input_size: Literal[128, 256] = 128

@@ -27,6 +27,7 @@ class EDSR(nn.Module):
         rgb_mean: Taken off the input and added to the output: one value for each channel, or one for all.
     """
 
+    has_basicsr_options = True
     usual_wrapper = "params"
     constant_buffers = ("mean",)
     mean: Tensor

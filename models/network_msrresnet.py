@@ -137,6 +137,7 @@ class MSRResNet(MSRResNet1):
     """
 
     option_names = {}
+    has_basicsr_options = True
     usual_wrapper = "params"
     _layout = "basicsr"
 

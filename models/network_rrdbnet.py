@@ -75,6 +75,7 @@ class BasicSRRRDBNet(nn.Module):
         num_grow_ch: Channels that each convolution of a dense block adds.
     """
 
+    has_basicsr_options = True
     usual_wrapper = "params_ema"
 
     def __init__(

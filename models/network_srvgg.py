@@ -24,6 +24,7 @@ class SRVGGNetCompact(nn.Module):
         act_type: The activation.
     """
 
+    has_basicsr_options = True
     usual_wrapper = "params"
 
     def __init__(

@@ -68,9 +68,9 @@ def _network_options(factory: Any) -> type[Options]:
 
 
 def _declarations(init_options: type[InitOptions], factory: Any) -> Iterator[Declaration]:
-    """The keys that KAIR's files carry for all networks pass in silence, unless this one has BasicSR's names."""
-    yield Block((), options := _network_options(factory))
-    yield Block((), BasicSRInitOptions if "num_in_ch" in options.model_fields else init_options)
+    """The keys that KAIR's files carry for all networks pass in silence, unless this one's options are BasicSR's."""
+    yield Block((), _network_options(factory))
+    yield Block((), BasicSRInitOptions if getattr(factory, "has_basicsr_options", False) else init_options)
 
 
 network_declarations = functools.partial(_declarations, GeneratorInitOptions)
