@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from kairkit.config.basicsr import ours_in_place_of
 from kairkit.core.cache import file_key
 from kairkit.core.errors import InputError, RunError, is_out_of_memory
 from kairkit.core.files import StrPath, open_to_read, patiently
@@ -61,6 +62,8 @@ def load_tensors(path: StrPath, *, foreign_objects: bool = False) -> Any:
             head = file.read(64)
     except OSError as error:
         cause = "it is a folder; name a file in it" if os.path.isdir(path) else error.strerror
+        if isinstance(error, FileNotFoundError) and (ours := ours_in_place_of(str(path))) != str(path):
+            cause = f"{cause}. kairkit names that run's file {ours}"
         raise InputError(f"Cannot read {path}: {cause}.") from error
     try:
         is_safetensors = head[4:9] == b"\0\0\0\0{"  # a 64-bit length, then a JSON header

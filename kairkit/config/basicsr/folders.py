@@ -40,7 +40,7 @@ def _weights(paths: Section, label: str) -> None:
     key = paths.copy(wrapper, f"train.{label}_param_key", str)
     has_E = label == "G" and paths.out.values.get("train", {}).get("E_decay")
     for network in label + "E" * bool(has_E):
-        ours = file and _ours_in_place_of(file, averaged=network == "E" or key == "params_ema")
+        ours = file and ours_in_place_of(file, averaged=network == "E" or key == "params_ema")
         paths.put(f"path.pretrained_net{network}", ours or None, source)
         paths.copy(f"strict_load_{letter}", f"train.{network}_param_strict", bool)
         if ours and network == label:
@@ -51,7 +51,7 @@ def _weights(paths: Section, label: str) -> None:
                 paths.warn(source, f"that run has no such step. net_{letter}_latest.pth names its newest.")
 
 
-def _ours_in_place_of(file: str, averaged: bool) -> str:
+def ours_in_place_of(file: str, averaged: bool = False) -> str:
     """Their files name the weights of earlier runs, and such a run may since have been made here."""
     path = user_path(file)
     if os.path.exists(path) or not (match := _THEIR_WEIGHTS.fullmatch(path.name)):
