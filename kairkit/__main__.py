@@ -19,14 +19,13 @@ from kairkit.config.options import dict_to_nonedict, read_layers
 from kairkit.config.project_options import resolve_with_project
 from kairkit.config.recipes import Recipes
 from kairkit.config.registry import Declaration
-from kairkit.core.names import ROOT
 from kairkit.core.project import project_folder
 from kairkit.run.cli import exit_status, parser_with_options
 from kairkit.run.project import with_project
 
 
 def list_recipes(args: argparse.Namespace) -> int:
-    recipes = Recipes(ROOT / "options")
+    recipes = Recipes()
     width = max(map(len, recipes.names))
     for name in recipes.names:
         print(f"{name:{width}}  {recipes.summary(name)}")
@@ -34,7 +33,7 @@ def list_recipes(args: argparse.Namespace) -> int:
 
 
 def copy_recipe(args: argparse.Namespace) -> int:
-    target = Recipes(ROOT / "options").copy(args.name, args.target)
+    target = Recipes().copy(args.name, args.target)
     print(f"Wrote {target}. Set its data folders, then run: kairkit-train --opt {target}")
     return 0
 

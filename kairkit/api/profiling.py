@@ -7,6 +7,7 @@ from kairkit.analysis.profile.request import DEFAULT_SECONDS, Request, is_option
 from kairkit.analysis.profile.result import Profile as Profile
 from kairkit.api.arguments import Changes, OptionSource, assignments_of, options_of, path_of
 from kairkit.api.guest import visit
+from kairkit.config.recipes import Recipes
 from kairkit.core.errors import InputError
 from kairkit.core.files import StrPath
 
@@ -25,7 +26,8 @@ def profile(
     """What one untiled pass of a network costs: parameters, multiply-adds, activations, time and peak memory.
 
     Args:
-        source: Either of the next two: a dict or a JSON or YAML file is `options`, and any other file `weights`.
+        source: Either of the next two: a dict, a JSON or YAML file or a recipe's name is `options`, and any other
+            file `weights`.
         options: Alone, they need neither weights nor data.
         weights: Any file that `main_test.py --model_path` takes, but for ONNX.
         size: A side, or (height, width). By default the task's own, or 256 for a restorer.
@@ -38,8 +40,9 @@ def profile(
         request = Request.of(size, frames, seconds)
         if source is not None:
             path = None if isinstance(source, Mapping) else path_of(source, "source", "a path or a dict")
+            path = path and Recipes().file_for(path)
             if path is None or is_option_file(path):
-                options, twice = source, options
+                options, twice = path or source, options
             else:
                 weights, twice = path, weights
             if twice is not None:

@@ -8,6 +8,7 @@ from dataclasses import asdict
 
 from kairkit.analysis.profile.request import DEFAULT_SECONDS, Request, is_option_file
 from kairkit.config.options import read_layers
+from kairkit.config.recipes import Recipes
 from kairkit.core.errors import InputError
 from kairkit.core.files import real_path
 from kairkit.core.project import project_folder
@@ -15,7 +16,7 @@ from kairkit.run.cli import add_option_flags, add_table_flags, table_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sources", nargs="*", metavar="FILE", help="option files or weights, a row for each")
+    parser.add_argument("sources", nargs="*", metavar="FILE", help="option files, recipes or weights, a row for each")
     add_option_flags(parser, required=False)
     parser.add_argument("--model_path", metavar="FILE", help="weights, as a file or an address; --opt describes them")
     parser.add_argument(
@@ -73,7 +74,8 @@ def _rows(args: argparse.Namespace) -> list[tuple[str | None, str | None]]:
         if os.path.isdir(source):
             raise InputError(f"{source} is a folder. Name an option file, or a file of weights.")
     opt_path = args.opt or None
-    rows = [(source, None) if is_option_file(source) else (opt_path, source) for source in args.sources]
+    sources = map(Recipes().file_for, args.sources)
+    rows = [(source, None) if is_option_file(source) else (opt_path, source) for source in sources]
     if args.model_path or (opt_path and not any(weights for _, weights in rows)):
         rows.insert(0, (opt_path, args.model_path or None))
     if not rows:
