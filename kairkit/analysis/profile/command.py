@@ -74,8 +74,10 @@ def _rows(args: argparse.Namespace) -> list[tuple[str | None, str | None]]:
         if os.path.isdir(source):
             raise InputError(f"{source} is a folder. Name an option file, or a file of weights.")
     opt_path = args.opt or None
-    sources = map(Recipes().file_for, args.sources)
-    rows = [(source, None) if is_option_file(source) else (opt_path, source) for source in sources]
+    rows: list[tuple[str | None, str | None]] = [
+        (source, None) if is_option_file(source) else (opt_path, source)
+        for source in map(Recipes().file_for, args.sources)
+    ]
     if args.model_path or (opt_path and not any(weights for _, weights in rows)):
         rows.insert(0, (opt_path, args.model_path or None))
     if not rows:
