@@ -5,6 +5,7 @@ python benchmarks/report_refresh.py [PHOTOS]
 With a folder of colour photos, also the report's share of the validations of a small denoiser that is tested on them.
 """
 
+import argparse
 import json
 import random
 import sys
@@ -94,8 +95,15 @@ def measure_validations(folder: Path, photos: str) -> None:
     print(f"{path.name}: {path.stat().st_size / 1000:,.0f} kB, {len(shown['steps'])} steps, crops of {side}")
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("photos", nargs="?", help="a folder of colour photos")
+    photos = parser.parse_args().photos
     with tempfile.TemporaryDirectory() as temporary:
         measure(Path(temporary))
-        if len(sys.argv) > 1:
-            measure_validations(Path(temporary), sys.argv[1])
+        if photos:
+            measure_validations(Path(temporary), photos)
+
+
+if __name__ == "__main__":
+    main()
