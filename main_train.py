@@ -113,7 +113,7 @@ def build(
     opt["meta"] = dict_to_nonedict(getattr(train_set, "meta", None) or {})
     loader.plan(opt["train"], position)
 
-    test_loaders = testing_sets(opt)
+    test_loaders = testing_sets(opt, train_set)
     seed_generators(seed, "model")
     return define_Model(opt), loader, test_loaders
 
@@ -121,7 +121,9 @@ def build(
 def check(opt: dict[str, Any]) -> int:
     """Read every file, take one step and score one sample, without writing anything."""
     from kairkit.bridge import check_datasets
+    from kairkit.core.nested import describe_batch
     from kairkit.engine.logged import logged_numbers
+    from kairkit.engine.transfers import batch_as_dict
     from kairkit.run.launch import planned_processes
     from kairkit.run.validation import try_one_sample
 
@@ -132,7 +134,9 @@ def check(opt: dict[str, Any]) -> int:
     model.init_train()
     model.reach_step(0)
     with loader.steps(1, 1) as batches:
-        model.train_step(next(batches), 1)
+        batch = next(batches)
+        logger.info(f"A training batch has {describe_batch(batch_as_dict(batch))}.")
+        model.train_step(batch, 1)
     model.stepper.settle()
     if model.stepper.guard.in_a_row:
         raise InputError(f"{opt['opt_path']}: the first step is not finite: {dict(model.current_log())}")

@@ -1,8 +1,9 @@
-"""Images sorted into one folder for each class."""
+"""Images with a class each, by their folders or by a CSV file."""
 
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -13,6 +14,7 @@ from torch import Tensor
 from kairkit.core.errors import InputError, did_you_mean, some
 from kairkit.core.files import patiently
 from kairkit.core.folders import is_litter
+from kairkit.media.imageio import file_of
 from kairkit.media.listing import list_images
 from kairkit.media.preparation import (
     PreparationOptions,
@@ -23,9 +25,19 @@ from kairkit.media.preparation import (
     to_unit_range,
 )
 
+from .class_labels import read_labels
 from .dataset_base import FileDataset, FileOptions, Roots, Sample
+from .holdout import held_out
+
+
+def _rising(shares: tuple[float, float]) -> tuple[float, float]:
+    if shares[0] > shares[1]:
+        raise ValueError("write the least share first.")
+    return shares
+
 
 Share = Annotated[float, pydantic.Field(gt=0, le=1)]
+Shares = Annotated[tuple[Share, Share], pydantic.AfterValidator(_rising)]
 
 logger = logging.getLogger("train")
 
@@ -51,7 +63,7 @@ def list_classes(
         flat: Accept files outside any class folder, and then give no labels.
         lister: Lists one root.
     """
-    roots = [roots] if isinstance(roots, str) else roots
+    roots = _as_list(roots)
     folder_of: dict[str, str | None] = {}
     for root in roots:
         for path in lister(root):
@@ -80,16 +92,27 @@ def list_classes(
     return Listing(list(folder_of), [index[str(folder)] for folder in folder_of.values()], list(classes))
 
 
+def _as_list(roots: str | Sequence[str]) -> Sequence[str]:
+    return [roots] if isinstance(roots, str) else roots
+
+
 class ClassesOptions(FileOptions, PreparationOptions):
     dataroot: Roots
-    """A folder, or several, with one folder of images for each class."""
+    """A folder, or several, with one folder of images for each class. With `labels`, the folder of the images."""
+    labels: str | None = None
+    """A CSV file with a row for each image: its path under `dataroot`, and its class."""
+    label_columns: tuple[str, str] = ("file", "class")
+    """The headings of those two columns."""
+    holdout: float | None = pydantic.Field(None, gt=0, lt=1)
+    """The share of each class that training leaves out, and that a test set with the same `dataroot` takes. A file's
+    name decides its side, so new files move no others."""
     classes: list[str] | None = None
     """The class names in the order of the network's outputs, for weights that do not hold them. By default the sorted
-    names of the training set's folders."""
+    names that the training set has."""
     crop: Literal["resized", "padded", "centre"] = "resized"
     """Training: a random part resized to `image_size`; the evaluation's crop, shifted by up to an eighth of its side
     with mirrored borders; or the evaluation's crop."""
-    crop_area: tuple[Share, Share] = (0.08, 1.0)
+    crop_area: Shares = (0.08, 1.0)
     """Training, `resized`: the least and the largest share of the image."""
     flip: bool = True
     """Training: mirror half of the images."""
@@ -100,15 +123,15 @@ class ClassesOptions(FileOptions, PreparationOptions):
 
     @pydantic.model_validator(mode="after")
     def _is_consistent(self) -> "ClassesOptions":
-        if self.crop_area[0] > self.crop_area[1]:
-            raise ValueError("crop_area: write the least share first.")
         if self.classes and len(set(self.classes)) < len(self.classes):
             raise ValueError("classes: names a class twice.")
+        if self.labels and not isinstance(self.dataroot, str) and self.dataroot:
+            raise ValueError("labels: needs one folder as dataroot, and no list.")
         return self
 
 
 class DatasetClasses(FileDataset):
-    """`L` is RGB in [0, 1], and `label` its index in `meta["classes"]`."""
+    """`L` is RGB in [0, 1], `label` its index in `meta["classes"]`, and `file` its path under `dataroot`."""
 
     Options = ClassesOptions
 
@@ -117,24 +140,60 @@ class DatasetClasses(FileDataset):
         trained_on = (opt.get("meta") or {}).get("classes")
         if trained_on and self.options.classes not in (None, trained_on):
             raise InputError(f"classes: differ from those of the training, {some(trained_on)}. Leave this key out.")
-        paths, labels, classes = list_classes(
-            self.options.dataroot, trained_on or self.options.classes, lister=self.list_pages
-        )
-        if self.training and len(classes) < 2:
-            raise InputError(f'dataroot: holds just one class, "{classes[0]}". Name the folder above the classes.')
-        self.items = list(zip(paths, labels or ()))
-        self.items = [self.items[item] for item in self.usable_items()]
+        self.items, classes = self._list(trained_on or self.options.classes)
         self.meta: dict[str, Any] = {"classes": classes, "preparation": preparation_of(opt)}
+        if share := self.options.holdout:
+            self.items = self._own_side(share)
+            self.meta["holdout"] = share
+        self.items = [self.items[item] for item in self.usable_items()]
         self.augmentations = _augmentations(self.options) if self.training else []
 
     @staticmethod
     def meta_of(block: Mapping[str, Any]) -> dict[str, Any]:
         """A training set's `meta`, for foreign weights, which bring none. Its images need not be here."""
         options = ClassesOptions.read({**block, "dataroot": block.get("dataroot") or []}, where="datasets.train")
-        roots = [options.dataroot] if isinstance(options.dataroot, str) else options.dataroot
-        at_hand = roots and all(map(os.path.isdir, roots))
-        classes = options.classes or (list_classes(roots).classes if at_hand else None)
+        roots, classes = _as_list(options.dataroot), options.classes
+        if not classes and roots and all(map(os.path.isdir, roots)):
+            labels = options.labels
+            classes = read_labels(labels, roots[0], options.label_columns)[1] if labels else list_classes(roots).classes
         return {"preparation": preparation_of(block)} | ({"classes": classes} if classes else {})
+
+    def _list(self, classes: list[str] | None) -> tuple[list[tuple[str, int]], list[str]]:
+        """Each page with its label, and the classes."""
+        options = self.options
+        if options.labels:
+            names, classes = read_labels(options.labels, options.dataroot, options.label_columns, classes)
+            index, pages = {name: label for label, name in enumerate(classes)}, self.pages_of(list(names))
+            items = [(page, index[name]) for own, name in zip(pages, names.values()) for page in own]
+        else:
+            paths, labels, classes = list_classes(options.dataroot, classes, lister=self.list_pages)
+            items = list(zip(paths, labels or ()))
+        if self.training and len(classes) < 2:
+            if options.labels:
+                raise InputError(f'labels: has just one class, "{classes[0]}". Check the column that holds them.')
+            raise InputError(f'dataroot: holds just one class, "{classes[0]}". Name the folder above the classes.')
+        return items, classes
+
+    def _own_side(self, share: float) -> list[tuple[str, int]]:
+        """A class's folder is no part of a name, so that a file keeps its side when its label is corrected."""
+        if share > (trained_with := (self.opt.get("meta") or {}).get("holdout") or 1):
+            raise InputError(f"holdout: is {share}, but training held out {trained_with}, and has seen the others.")
+        files = {}
+        for page, label in self.items:
+            name = self._under_root(file_of(page))
+            files[file_of(page)] = label, name if self.options.labels else name.partition("/")[2]
+        held = held_out(files, share)
+        if self.training:
+            logger.info(f"{len(held):,} of {len(files):,} files are held out, for a test set with the same dataroot.")
+        return [item for item in self.items if (file_of(item[0]) in held) != self.training]
+
+    def _under_root(self, path: str) -> str:
+        roots = (root for root in _as_list(self.options.dataroot) if path.startswith(os.path.join(root, "")))
+        return path[len(next(roots, "")) :].replace(os.sep, "/").lstrip("/")
+
+    @cached_property
+    def targets(self) -> list[int]:
+        return [label for _, label in self.items]
 
     @property
     def n_items(self) -> int:
@@ -146,7 +205,7 @@ class DatasetClasses(FileDataset):
     def make_sample(self, item: int, images: list[np.ndarray]) -> Sample:
         path, label = self.items[item]
         L = self._augment(to_pixels(images[0])) if self.training else prepare(images[0], self.meta["preparation"])
-        return {"L": L, "label": label, "L_path": str(path)}
+        return {"L": L, "label": label, "L_path": str(path), "file": self._under_root(path)}
 
     def _augment(self, pixels: Tensor) -> Tensor:
         if self.options.crop != "resized":

@@ -5,7 +5,7 @@ import random
 import re
 from collections.abc import Mapping
 from contextlib import closing
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -88,6 +88,10 @@ class DatasetClips(FileDataset):
         parse = partial(_parse, ClipFinder(self.options.dataroot), classes)
         items = read_csv(path, (NAME, LABEL), parse, optional=(FOLDER,))
         return items, classes or _numbered(1 + max(label for _, label in items))
+
+    @cached_property
+    def targets(self) -> list[int]:
+        return [label for _, label in self.items]
 
     @property
     def n_items(self) -> int:

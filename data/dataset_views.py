@@ -15,7 +15,7 @@ from kairkit.media.preparation import PreparationOptions, preparation_of, prepar
 
 from . import distortions
 from .dataset_base import FileDataset, FileOptions, Roots, Sample
-from .dataset_classes import Share, list_classes
+from .dataset_classes import Shares, list_classes
 
 Chance = Annotated[float, pydantic.Field(ge=0, le=1)]
 Turn = Annotated[float, pydantic.Field(ge=0, le=0.5)]
@@ -29,7 +29,7 @@ class ViewsOptions(FileOptions, PreparationOptions):
     """A folder of images, or several. Training ignores class folders; a test set needs them for `knn_top1`."""
     views: int = pydantic.Field(2, ge=2)
     """Training: views of each image."""
-    crop_area: tuple[Share, Share] = (0.08, 1.0)
+    crop_area: Shares = (0.08, 1.0)
     """Training: the least and the largest share of the image that a view shows."""
     flip: bool = True
     """Training: mirror half of the views."""
@@ -41,12 +41,6 @@ class ViewsOptions(FileOptions, PreparationOptions):
     """Training: the chance that a view loses its colour."""
     blur_prob: Chance = 0.5
     """Training: the chance of a Gaussian blur, with a sigma of 0.1 to 2."""
-
-    @pydantic.model_validator(mode="after")
-    def _area_rises(self) -> "ViewsOptions":
-        if self.crop_area[0] > self.crop_area[1]:
-            raise ValueError("crop_area: write the least share first.")
-        return self
 
 
 class DatasetViews(FileDataset):

@@ -1,13 +1,16 @@
 """Image classification: G maps an image L to a logit for each class. With a frozen backbone, linear evaluation."""
 
 import logging
+import random
 from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
 import torch
+from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
+from kairkit.config.schema import Block, Options
 from kairkit.core.errors import InputError
 from kairkit.inference.agreement import require_agreement
 from kairkit.inference.answers import Label
@@ -25,7 +28,15 @@ from .select_network import CLASSIFIERS, define_G
 logger = logging.getLogger("train")
 
 
+class MixingOptions(Options):
+    mixup: NonNegativeFloat = 0
+    """Blend pairs of training images, and their labels. The alpha of the shares' beta distribution, such as 0.2."""
+    cutmix: NonNegativeFloat = 0
+    """Likewise, but paste a box of one image into the other; 1 is usual. With both, each batch draws one."""
+
+
 class ModelClassify(ModelLabelling):
+    declarations = (*ModelLabelling.declarations, Block(("train",), MixingOptions))
     generators = CLASSIFIERS
     test_batch_size = 64
 
@@ -36,6 +47,20 @@ class ModelClassify(ModelLabelling):
         self.classes = _class_names(meta.get("classes"), getattr(network, "num_classes", None))
         self.preparation = preparation_of({**test_set, "meta": meta})
         self.netG = self.model_to_device(network)
+        self._mixing = MixingOptions.read(self.opt_train, where="train")
+
+    def compute_losses(self) -> dict[str, Tensor]:
+        if (self._mixing.mixup or self._mixing.cutmix) and self.netG.training:
+            self.batch["L"], self.batch["label"] = self._mixed(self.batch["L"], self.batch["label"])
+        return super().compute_losses()
+
+    def _mixed(self, L: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
+        """The labels become N x classes."""
+        from torchvision.transforms.v2 import CutMix, MixUp
+
+        ways = [(way, alpha) for way, alpha in ((MixUp, self._mixing.mixup), (CutMix, self._mixing.cutmix)) if alpha]
+        way, alpha = random.choice(ways)
+        return way(alpha=alpha, num_classes=len(self.classes))(L, label)
 
     def compute_logits(self) -> Tensor:
         return self.input_to_result(self.batch["L"])

@@ -15,6 +15,7 @@ from kairkit.metrics.classes import score_logits, summarize_classes
 from .model_base import ModelBase
 
 _USUAL_CLASSES = 1000
+_HIGHER_IS_BETTER = {"top1": True, "top5": True, "balanced_accuracy": True, "macro_f1": True, "loss": False}
 
 
 class LabellingOptions(Options):
@@ -44,16 +45,18 @@ class ModelLabelling(ModelBase):
 
     def compute_losses(self) -> dict[str, Tensor]:
         self.logits, label = self.compute_logits(), self.batch["label"]
+        likeliest = label if label.ndim == 1 else label.argmax(1)  # a mixed sample has a share of each class
         return {
             "G_loss": F.cross_entropy(self.logits, label, label_smoothing=self.options.label_smoothing),
-            "top1": 100 * (self.logits.argmax(1) == label).float().mean(),
+            "top1": 100 * (self.logits.argmax(1) == likeliest).float().mean(),
         }
 
     def current_scores(self) -> dict[str, Any]:
-        return score_logits(self.logits, self.batch["label"], self.classes)
+        files = {"file": self.batch["file"]} if isinstance(self.batch.get("file"), list) else {}
+        return score_logits(self.logits, self.batch["label"], self.classes) | files
 
     def is_higher_better(self, figure: str) -> bool | None:
-        return {"top1": True, "top5": True, "loss": False}.get(figure, super().is_higher_better(figure))
+        return _HIGHER_IS_BETTER.get(figure, super().is_higher_better(figure))
 
     def summarize_scores(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         return summarize_classes(items, self.classes)

@@ -1,6 +1,6 @@
 """Tensors inside dicts, lists and tuples, as batches and networks' outputs hold them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from torch import Tensor
@@ -20,3 +20,14 @@ def map_tensors(value: Any, function: Callable[[Tensor], Any]) -> Any:
 def like_sequence(sequence: Any, items: Iterable[Any]) -> Any:
     """`items` as a list, tuple or named tuple of the same type."""
     return getattr(sequence, "_make", type(sequence))(items)
+
+
+def describe_batch(batch: Mapping[str, Any]) -> str:
+    """Such as `L (8 x 3 x 48 x 48 float32), L_path (list)`."""
+
+    def kind(value: Any) -> str:
+        if not isinstance(value, Tensor):
+            return type(value).__name__
+        return f"{' x '.join(map(str, value.shape))} {str(value.dtype).removeprefix('torch.')}"
+
+    return ", ".join(f"{key} ({kind(value)})" for key, value in batch.items())

@@ -36,15 +36,18 @@ class Row:
     """The columns that were asked for and that the file has, under the caller's names, without outer spaces."""
 
 
-def read_csv(path: StrPath, columns: Sequence[str], parse: Callable[[Row], T], optional: Sequence[str] = ()) -> list[T]:
+def read_csv(
+    path: StrPath, columns: Sequence[str], parse: Callable[[Row], T], optional: Sequence[str] = (), *, advice: str = ""
+) -> list[T]:
     """What `parse` makes of each row. It raises ValueError for a bad one, and all such are reported together.
 
     Args:
         columns: These must be in the header, and filled in every row. Case, spaces and underscores do not count.
         optional: These are read if they are there. Any other column is passed over.
+        advice: Follows the message about a missing column.
     """
     lines = io.StringIO(read_text(path), newline=None).readlines()
-    start, delimiter = _find_header(path, lines, columns)
+    start, delimiter = _find_header(path, lines, columns, advice)
     records = _records(path, lines, start, delimiter)
     header = [_plain(cell) for cell in next(records)[1]]
     places = {name: header.index(_plain(name)) for name in (*columns, *optional) if _plain(name) in header}
@@ -106,7 +109,7 @@ def read_text(path: StrPath) -> str:
     return text.replace("\ufeff", "").rstrip("\x1a")
 
 
-def _find_header(path: StrPath, lines: list[str], columns: Sequence[str]) -> tuple[int, str]:
+def _find_header(path: StrPath, lines: list[str], columns: Sequence[str], advice: str) -> tuple[int, str]:
     """The first line that names all the columns, and the delimiter with which it does."""
     found: dict[tuple[int, str], list[str]] = {}
     for index, line in enumerate(lines[:_TITLE_LINES]):
@@ -121,7 +124,7 @@ def _find_header(path: StrPath, lines: list[str], columns: Sequence[str]) -> tup
     (index, _), missing = min(found.items(), key=lambda entry: len(entry[1]))
     raise InputError(
         f"{path} has no column {some(missing)}. It needs a header with {', '.join(columns)}, "
-        f"but line {index + 1} reads: {lines[index].strip()[:100]}"
+        f"but line {index + 1} reads: {lines[index].strip()[:100]}" + f"\n{advice}" * bool(advice)
     )
 
 

@@ -1,5 +1,6 @@
 """The scores of a task that sorts its samples into classes."""
 
+import heapq
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 
 _PICTURE_SIDE = 384
 _MOST_CLASSES_IN_MATRIX = 2000
+_MISTAKES = 20
 
 
 def score_logits(logits: Tensor, label: Tensor, classes: Sequence[str]) -> dict[str, Any]:
@@ -27,15 +29,38 @@ def score_logits(logits: Tensor, label: Tensor, classes: Sequence[str]) -> dict[
 
 
 def summarize_classes(items: Sequence[Mapping[str, Any]], classes: Sequence[str]) -> dict[str, Any]:
-    """The means, each class's top-1, and the confusion matrix, whose rows are the true classes: numbers and picture."""
+    """The figures, each class's top-1, the worst mistakes, and the confusion matrix, whose rows are the true classes.
+
+    As in scikit-learn, a class without samples counts only in the F1, and only if it is predicted.
+    """
     pairs = Counter((item["label"], item["prediction"]) for item in items)
-    totals = Counter(item["label"] for item in items)
+    totals, predicted = (Counter(item[key] for item in items) for key in ("label", "prediction"))
     summary: dict[str, Any] = {name: fmean(item[name] for item in items) for name in ("top1", "top5", "loss")}
-    summary["per_class"] = {name: 100 * pairs[name, name] / totals[name] for name in classes if totals[name]}
+    recalls = {name: 100 * pairs[name, name] / totals[name] for name in classes if totals[name]}
+    summary["balanced_accuracy"] = fmean(recalls.values())
+    summary["macro_f1"] = fmean(200 * pairs[name, name] / count for name, count in (totals + predicted).items())
+    summary["per_class"] = recalls
+    if mistakes := _worst_mistakes(items):
+        summary["worst_mistakes"] = mistakes
+    if len(predicted) == 1 < len(totals):
+        summary["warning"] = (
+            f'The model calls all {len(items):,} samples "{min(predicted)}", though they are of {len(totals):,} '
+            "classes. If that lasts, train for longer or at another rate, and with classes of unlike sizes set "
+            "datasets.train.dataloader_balanced."
+        )
     if len(classes) <= _MOST_CLASSES_IN_MATRIX:
-        matrix = [[pairs[true, predicted] for predicted in classes] for true in classes]
+        matrix = [[pairs[true, guess] for guess in classes] for true in classes]
         summary |= {"classes": list(classes), "confusion_matrix": matrix, "confusion": _picture(torch.tensor(matrix))}
     return summary
+
+
+def _worst_mistakes(items: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    """Those that gave the true class the least chance. Wrong labels show here first."""
+    wrong = (item for item in items if item["label"] != item["prediction"] and "name" in item)
+    return {
+        item.get("file", item["name"]): f"{item['label']}, taken for {item['prediction']}"
+        for item in heapq.nlargest(_MISTAKES, wrong, key=lambda item: item["loss"])
+    }
 
 
 def _picture(counts: Tensor) -> Tensor:

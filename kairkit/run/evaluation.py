@@ -74,6 +74,11 @@ class Result:
     def pictures(self) -> dict[str, np.ndarray]:
         return as_pictures(self.summary)
 
+    @property
+    def warning(self) -> str | None:
+        """What the task has to say against these scores."""
+        return text if isinstance(text := self.summary.get("warning"), str) else None
+
     def steady_mean(self, figure: str) -> float:
         """For comparing validations. A blank image's PSNR swings by tens of dB, so it would drown all the others."""
         if not is_psnr(figure) or not self.blank:

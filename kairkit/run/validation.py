@@ -79,6 +79,8 @@ class Validation:
                     log_as_kair = _log_clips if self.task.restores_clips else _log_images
                     log_as_kair(result, f"<epoch:{epoch:3d}, iter:{step:8,d}")
                 _log_means(result, label, name if len(self.loaders) > 1 else "")
+                if result.warning:
+                    logger.warning(f"{label} on datasets.{name}: {result.warning}")
                 if (notices := result.notices(self.run.opt)) and name not in self._notices:
                     self._notices.add(name)
                     logger.warning(f"datasets.{name}: {' '.join(notices)}")

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 from torch.utils.data import default_collate
 
@@ -19,7 +20,7 @@ from kairkit.core.errors import InputError
 from kairkit.core.ranks import get_dist_info
 from kairkit.core.seed import seed_generators
 from kairkit.media.depth import EIGHT_BITS, SAMPLE_KEY
-from kairkit.stream.sampler import Position, Stream
+from kairkit.stream.sampler import BalancedStream, Position, Stream
 from kairkit.stream.starvation import watch_for_starvation
 from kairkit.stream.visits import VisitingStream, Visitor
 from kairkit.stream.workers import Result, attempt, results_of
@@ -42,6 +43,8 @@ class LoaderOptions(Options):
     """Samples in a step, over all ranks; 16 by default. Restoration tasks are tested one image at a time."""
     dataloader_shuffle: bool = True
     """Take the training samples in a new order in each epoch."""
+    dataloader_balanced: bool = False
+    """Train on each class equally often, by repeating the samples of rare ones. An epoch keeps its length."""
     dataloader_num_workers: NonNegativeInt = 0
     """Loading processes, over the ranks of one run. 0 loads in the training process. The samples do not change."""
     dataloader_reuse: PositiveInt = 1
@@ -155,6 +158,8 @@ class TrainLoader(_Batches):
 
     def _stream(self, batch_size: int, seed: int) -> Stream:
         size, shuffle, reuse = len(self.dataset), self.options.dataloader_shuffle, self.options.dataloader_reuse
+        if self.options.dataloader_balanced:
+            return BalancedStream(size, batch_size, seed, shuffle, members=self._members_of_classes())
         if reuse == 1:
             return Stream(size, batch_size, seed, shuffle)
         if not self._can_reuse:
@@ -165,6 +170,18 @@ class TrainLoader(_Batches):
             )
         per_image = self.dataset.indices_per_image
         return VisitingStream(size, batch_size, seed, shuffle, reuse=reuse, indices_per_image=per_image)
+
+    def _members_of_classes(self) -> list[list[int]]:
+        if self.options.dataloader_reuse > 1:
+            raise InputError("datasets.train: dataloader_balanced and dataloader_reuse exclude each other. Remove one.")
+        targets = np.asarray(getattr(self.dataset, "targets", ()))
+        if targets.shape != (len(self.dataset),):
+            raise InputError(
+                f"datasets.train.dataloader_balanced needs classes, which {type(self.dataset).__name__} does not "
+                "state. Set it to false, or give the dataset `targets`: a list with the class of each sample."
+            )
+        order = targets.argsort(kind="stable")
+        return [part.tolist() for part in np.split(order, np.unique(targets[order], return_index=True)[1][1:])]
 
     def _announce_visits(self, stream: VisitingStream, last_step: int | None) -> None:
         steps = math.ceil(stream.n_images * stream.reuse / stream.batch_size)
@@ -216,8 +233,9 @@ class TestLoader(_Batches):
 
     def __init__(self, dataset: Any, block: Mapping[str, Any]) -> None:
         super().__init__(dataset, block)
-        if self.options.dataloader_reuse > 1:
-            logger.warning("dataloader_reuse does nothing in a test set. It belongs in datasets.train.")
+        for key in ("dataloader_reuse", "dataloader_balanced"):
+            if getattr(self.options, key) != LoaderOptions.model_fields[key].default:
+                logger.warning(f"{key} does nothing in a test set. It belongs in datasets.train.")
 
     def samples(self, number: int) -> Iterator[Any]:
         for index in range(number * self.batch_size, min((number + 1) * self.batch_size, len(self.dataset))):

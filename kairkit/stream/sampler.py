@@ -1,6 +1,7 @@
 """Which samples make up the batch of a step: a pure function of the seed and the step."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -65,3 +66,22 @@ class Stream:
 
     def _drawn(self, step: int) -> int:
         return step * self.batch_size + self.offset
+
+
+@dataclass
+class BalancedStream(Stream):
+    """The classes take turns, and each passes over its own samples again and again. An epoch keeps its length."""
+
+    members: Sequence[Sequence[int]] = ()
+    """For each class, its indices in the dataset."""
+
+    def __post_init__(self) -> None:
+        sizes = len(self.members), *map(len, self.members)
+        self._classes, *self._within = (
+            Stream(size, 1, derive_seed(self.seed, "balanced", number), self.shuffle)
+            for number, size in enumerate(sizes)
+        )
+
+    def index(self, sample: int) -> int:
+        label = self._classes.index(sample)
+        return self.members[label][self._within[label].index(sample // len(self.members))]

@@ -49,7 +49,7 @@ def score_sets(opt: dict[str, Any], output: str | None, subfolder: str = "") -> 
         savers: dict[str, Any] = {"save": partial(save, folder), "save_frame": partial(save_frame, folder)}
         results = evaluate(model, rounds, pictures=pictures, finite_only=True, with_average=False, **savers)
         result = results["G"]
-        for notice in result.notices(opt):
+        for notice in filter(None, [*result.notices(opt), result.warning]):
             logger.warning(f"datasets.{name}: {notice}")
         for title, picture in result.pictures.items():
             save(folder, title, picture)

@@ -107,7 +107,9 @@ def empty() -> Gallery:
 def _views(pick: Pick) -> dict[str, Any]:
     return {
         label: {
-            "facts": rows_of({key: value for key, value in item.items() if key != "name"}, _MOST_FACTS),
+            "facts": rows_of(
+                {key: value for key, value in item.items() if key != "name" and value != pick.name}, _MOST_FACTS
+            ),
             "pictures": [[clipped(title), cutout.key] for title, cutout in pick.pictures.get(label, {}).items()],
         }
         for label, item in pick.scores.items()

@@ -110,7 +110,7 @@ class Picker:
         self._keep(worst)
         for (number, position), pick in self._picks.items():
             pick.scores = {label: _plain(result.items[starts[number] + position]) for label, result in results.items()}
-            pick.name = pick.scores["G"]["name"]
+            pick.name = title_of(pick.scores["G"])
         if self._batches:
             with self._task.state.undone_afterwards(), self._harmless():
                 self._look_again()
@@ -160,6 +160,11 @@ class Picker:
                     (own,) = again.own_scores
                     if all(_agree(value, scores.get(name)) for name, value in _plain(own).items()):
                         pick.take(label, again.pictures())
+
+
+def title_of(item: Item) -> str:
+    """A task may give a `file` that says more than the bare name."""
+    return file if isinstance(file := item.get("file"), str) else item["name"]
 
 
 def _plain(item: Item) -> Item:

@@ -18,14 +18,16 @@ def summary_of(result: Result) -> dict[str, Any]:
     # `x_matrix` holds the numbers of the picture `x`, and can be drawn with its labels.
     drawn = {k: v for k, v in result.pictures.items() if all(m["name"] != f"{k}_matrix" for m in matrices)}
     pictures = [{"title": title, **cutout.encoded()} for title, cutout in whole(drawn).items()]
-    return {"matrices": matrices, "tables": list(_tables(result.tables)), "pictures": pictures, "left_out": 0}
+    parts = {"matrices": matrices, "tables": list(_tables(result.tables)), "pictures": pictures, "left_out": 0}
+    return parts | ({"warning": clipped(result.warning)} if result.warning else {})
 
 
 def summary_within(budget: int, summary: Mapping[str, Any]) -> dict[str, Any]:
     kept: dict[str, Any] = {}
     for kind in KINDS:
         kept[kind] = within(budget - size_of(kept), summary[kind])
-    return kept | {"left_out": summary["left_out"] + sum(len(summary[kind]) - len(kept[kind]) for kind in KINDS)}
+    left_out = summary["left_out"] + sum(len(summary[kind]) - len(kept[kind]) for kind in KINDS)
+    return {**summary, **kept, "left_out": left_out}
 
 
 def _tables(tables: Mapping[str, Any]) -> Iterator[dict[str, Any]]:

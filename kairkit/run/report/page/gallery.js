@@ -187,6 +187,7 @@ function gallerySection(gallery, run) {
   const hasSummary = summary.length || last?.summary.left_out;
   return (parts.length || hasSummary) && section(`Results on ${name}`,
     gallery.without_room && "Its pictures did not fit in the page.",
+    last?.summary.warning && html("p.warning", last.summary.warning),
     parts.map(({element}) => element),
     hasSummary && [
       html("div.part", html("h3", "Summary"), html("p.note", summaryNotes)), html("div.cards.summary", summary)]);
