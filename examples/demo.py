@@ -22,20 +22,25 @@ from kairkit.run.evaluation import side_by_side
 from utils.utils_image import calculate_psnr, imresize, tensor2uint
 
 
+def roots(key: str) -> dict[str, str]:
+    return {f"{part}.{key}": part for part in ("train", "test")}
+
+
 @dataclass(frozen=True)
 class Demo:
-    recipe: str
+    options: str
     make_data: Callable[[Path], None] | None
-    """Writes the folders `train` and `test`. None: the dataset draws its own samples."""
+    """None: the dataset draws its own samples."""
     changes: dict[str, Any] = field(default_factory=dict)
-    root_key: str = "dataroot"
+    roots: dict[str, str] = field(default_factory=lambda: roots("dataroot"))
+    """The folder of the data for each key of `datasets`."""
     caveat: str = "The data and its labels are synthetic."
     own_file: str | None = None
     """Among the data, for `--input`."""
 
     @property
     def restores_photos(self) -> bool:
-        return self.make_data is demo_data.photos
+        return self.make_data in (demo_data.photos, demo_data.noisy_photos)
 
 
 def steps(count: int) -> dict[str, int]:
@@ -50,24 +55,39 @@ UNTRAINED_FEATURES = {
     "datasets.train.resize": 32,
     "train.G_optimizer_lr": 5e-3,
 }
+NOISY_AND_CLEAN = {"train.dataroot_L": "train", "test.dataroot_H": "test"}
+IMAGES_AND_MASKS = {
+    f"{part}.dataroot_{side}": f"{part}/{folder}"
+    for part in ("train", "test")
+    for side, folder in (("L", "images"), ("H", "masks"))
+}
 DEMOS = {
-    "denoising": Demo("denoising/small", demo_data.photos, root_key="dataroot_H"),
-    "sr": Demo("sr/small", demo_data.photos, root_key="dataroot_H"),
-    "gan": Demo("gan/small", demo_data.photos, root_key="dataroot_H"),
+    "denoising": Demo("options/denoising/small", demo_data.photos, roots=roots("dataroot_H")),
+    "neighbors": Demo("options/denoising/noisy_only", demo_data.noisy_photos, steps(400), NOISY_AND_CLEAN),
+    "sr": Demo("options/sr/small", demo_data.photos, roots=roots("dataroot_H")),
+    "gan": Demo("options/gan/small", demo_data.photos, roots=roots("dataroot_H")),
     "video": Demo(
-        "video/small", demo_data.photo_pans, steps(600), "dataroot_gt", "Motion and noise are synthetic.", "noisy.avi"
+        "options/video/small",
+        demo_data.photo_pans,
+        steps(600),
+        roots("dataroot_gt"),
+        caveat="Motion and noise are synthetic.",
+        own_file="noisy.avi",
     ),
-    "classify": Demo("classify/small", demo_data.synthetic_shapes, steps(300)),
-    "moco": Demo("moco/small", demo_data.synthetic_shapes, steps(200)),
-    "simclr": Demo("simclr/small", demo_data.synthetic_shapes, steps(200)),
+    "classify": Demo("options/classify/small", demo_data.synthetic_shapes, steps(300)),
+    "moco": Demo("options/moco/small", demo_data.synthetic_shapes, steps(200)),
+    "simclr": Demo("options/simclr/small", demo_data.synthetic_shapes, steps(200)),
     "burst": Demo(
-        "burst/small",
+        "options/burst/small",
         demo_data.photo_tiles,
         {**steps(200), "path.backbone_init_from": None},
         caveat="The noise is synthetic.",
     ),
-    "clips": Demo("clips/small_rnn", demo_data.synthetic_videos, steps(800) | UNTRAINED_FEATURES),
-    "grounding": Demo("grounding/small", None, steps(600)),
+    "clips": Demo("options/clips/small_rnn", demo_data.synthetic_videos, steps(800) | UNTRAINED_FEATURES),
+    "grounding": Demo("options/grounding/small", None, steps(600)),
+    "segment": Demo(
+        "examples/segment", demo_data.synthetic_scenes, steps(800), IMAGES_AND_MASKS, own_file="test/images"
+    ),
 }
 
 
@@ -109,9 +129,9 @@ def main(argv: list[str] | None = None) -> int:
         if not (data / ".complete").exists():
             demo.make_data(data)
             (data / ".complete").touch()
-        changes |= {f"datasets.{part}.{demo.root_key}": (data / part).as_posix() for part in ("train", "test")}
+        changes |= {f"datasets.{key}": (data / folder).as_posix() for key, folder in demo.roots.items()}
     assignments = [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in changes.items()]
-    recipe = kairkit.ROOT / "options" / f"{demo.recipe}.json"
+    recipe = kairkit.ROOT / f"{demo.options}.json"
     flags = [
         "--opt",
         os.path.relpath(recipe) if Path.cwd() in recipe.parents else recipe,

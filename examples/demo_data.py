@@ -25,6 +25,15 @@ def photos(folder: Path) -> None:
             write_image(folder / part / f"{name}.png", _photo(name))
 
 
+def noisy_photos(folder: Path) -> None:
+    """Grey photos with noise of sigma 25 to train on, and clean ones to test."""
+    photos(folder)
+    rng = np.random.default_rng(0)
+    for name in PHOTOS["train"]:
+        grey = read_image(path := folder / "train" / f"{name}.png", 1)
+        write_image(path, (grey + rng.normal(0, 25, grey.shape)).round().clip(0, 255).astype(np.uint8))
+
+
 def photo_tiles(folder: Path) -> None:
     """The photos at half their size, cut into squares of 32 pixels."""
     for part, names in PHOTOS.items():
@@ -55,6 +64,23 @@ def synthetic_shapes(folder: Path) -> None:
             for index in range(count):
                 picture = _draw(32, kind, rng.uniform(13, 19, 2), rng.uniform(9, 13), rng.uniform(0, 7), _colours(rng))
                 write_image(folder / part / kind / f"{kind}_{index:03}.png", picture)
+
+
+def synthetic_scenes(folder: Path) -> None:
+    """Pictures of circles and triangles in any colour, and masks in which those are 1 and 2."""
+    rng = np.random.default_rng(0)
+    for part, count in (("train", 200), ("test", 20)):
+        for index in range(count):
+            picture, mask = np.full((64, 64, 3), _colours(rng)[0], np.uint8), np.zeros((64, 64), np.uint8)
+            for centre in (16, 16), (16, 48), (48, 16), (48, 48):
+                label, place = (
+                    rng.integers(1, 3),
+                    (centre + rng.uniform(-4, 4, 2), rng.uniform(7, 11), rng.uniform(0, 7)),
+                )
+                inside = _draw(64, ("circle", "triangle")[label - 1], *place, np.array([[0], [255]]))[..., 0] > 127
+                picture[inside], mask[inside] = _colours(rng)[1], label
+            write_image(folder / part / "images" / f"{index:03}.png", picture)
+            write_image(folder / part / "masks" / f"{index:03}.png", mask)
 
 
 def synthetic_videos(folder: Path) -> None:

@@ -42,6 +42,15 @@ _ASSUMED = {
 }
 
 
+def inferred_section(tensors: Mapping[str, Tensor], path: str) -> Section:
+    """`infer_network` for the tensors of the file `path`, ready to be built."""
+    try:
+        section = infer_network(tensors)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return section | {"checkpoint": path} if section["net_type"] == "spandrel" else section
+
+
 def infer_network(tensors: Mapping[str, Tensor]) -> Section:
     """The section for one of our networks or, failing that, for one of spandrel's. Raises InputError if in doubt."""
     fitting = _built_in_sections(tensors)

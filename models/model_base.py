@@ -31,12 +31,14 @@ from kairkit.engine.wrapper import Wrapper, bare
 from kairkit.inference.request import Request
 from kairkit.metrics import protocol
 from kairkit.nn import summary
+from kairkit.nn.frozen import freeze
 from kairkit.nn.modes import evaluation_mode
 from kairkit.nn.onnx import InsideGraph
 from kairkit.optim import optimizers
 from kairkit.optim.ema import AverageOptions, update_average
 from kairkit.optim.files import read_optimizer, write_optimizer
 from kairkit.optim.schedules import Schedule, ScheduleOptions
+from kairkit.optim.slow_start import BackboneTrainingOptions, SlowStart
 from kairkit.weights.description import require_same_network
 from kairkit.weights.files import load_weights, save_weights
 from kairkit.weights.folding import can_fold, fold_batchnorm
@@ -86,6 +88,7 @@ class ModelBase(ABC):
         Block((), MergeOptions),
         Block(("train",), StepOptions),
         Block(("train",), AverageOptions, "E_"),
+        Block(("train",), BackboneTrainingOptions, "backbone_"),
         *loading.DECLARATIONS,
         *optimizers.optimizer_declarations("G"),
     )
@@ -98,7 +101,7 @@ class ModelBase(ABC):
     """Samples tested at once. Above 1, `current_scores` gives a value for each."""
     restores_clips: ClassVar[bool] = False
     """Whether the visuals are clips, T x C x h x w. They are shown in motion, and `frames_to_save` gives the result."""
-    not_saved: ClassVar[tuple[str, ...]] = ("improvements", "_fold_at", "_test_losses")
+    not_saved: ClassVar[tuple[str, ...]] = ("improvements", "_fold_at", "_test_losses", "_slow_start")
     """Attributes that are no state of training. A subclass names only its own."""
 
     test_batches: Callable[[], Iterable[Mapping[str, Any]]] = tuple
@@ -126,6 +129,7 @@ class ModelBase(ABC):
         self._average = AverageOptions.read(self.opt_train, "E_", "train")
         self._fold_at = MergeOptions.read(opt).merge_bn_startpoint if opt.get("merge_bn") else None
         self._test_losses: dict[str, Tensor] = {}
+        self._slow_start = SlowStart()
 
     # Setting up
 
@@ -144,6 +148,10 @@ class ModelBase(ABC):
     def get_bare_model(self, network: nn.Module) -> nn.Module:
         return bare(network)
 
+    def load_frozen(self, path: str, network: nn.Module | None = None) -> nn.Module:
+        """A trained network that never changes, on the device. Without `network`, it is built as its file says."""
+        return self.model_to_device(freeze(loading.trained_network(path, network)))
+
     def define_E(self) -> None:
         """Make `netE`, if the options ask for an average and there is none yet."""
         if self._average.decay > 0 and self.is_train and not hasattr(self, "netE"):
@@ -155,8 +163,16 @@ class ModelBase(ABC):
     def define_optimizer(self) -> None:
         networks = {label: network for label, network in discovery.networks(self).items() if label != "E"}
         groups = {label: [networks[label]] for label in self.trained} or {"G": list(networks.values())}
+        self._slow_start.release()
+        self._slow_start = slow = self.define_slow_start()
         for label, group in groups.items():
-            setattr(self, f"{label}_optimizer", optimizers.build_optimizer(group, self.opt_train, label))
+            optimizer = optimizers.build_optimizer(group, self.opt_train, label, slow.with_own_rate, slow.factor)
+            setattr(self, f"{label}_optimizer", optimizer)
+
+    def define_slow_start(self) -> SlowStart:
+        """The part of G that begins to train late, or at a rate of its own."""
+        options = BackboneTrainingOptions.read(self.opt_train, "backbone_", "train")
+        return SlowStart.of_backbone(bare(self.netG) if hasattr(self, "netG") else None, options)
 
     def define_scheduler(self) -> None:
         lengths = self.opt_train.get("iters_per_epoch"), self.opt_train.get("total_iter")
@@ -174,6 +190,7 @@ class ModelBase(ABC):
         """Step number `step`, from 1: `feed_data` and `optimize_parameters` for each micro-batch."""
         self.update_learning_rate(step)
         self.stepper.run(batch, step)
+        self._slow_start.release()
         self.reach_step(step)
 
     def feed_data(self, data: Mapping[str, Any], need_H: bool = True) -> None:
@@ -209,6 +226,8 @@ class ModelBase(ABC):
             if type(scheduler) is not Schedule:
                 _allow_telling_the_step()
             scheduler.step() if isinstance(scheduler, _COUNT_FOR_THEMSELVES) else scheduler.step(n)
+        if self._slow_start.hold(n) and isinstance(self.netG, Wrapper):
+            self.netG.disconnect()  # DDP exchanges the gradients that there were when it was built
 
     def current_learning_rate(self) -> float:
         first = self.schedulers[0].optimizer if self.schedulers else next(iter(discovery.optimizers(self).values()))
@@ -230,6 +249,15 @@ class ModelBase(ABC):
             with suppress(InsideGraph):  # an export of the hook has no G to call for the losses
                 self._test_losses = self.compute_losses()
             photos.renew_result(self)
+
+    def result_of(self, L: Tensor) -> Tensor:
+        """`input_to_result` as `--input` runs it: for any size, so padded and in tiles if need be."""
+        with self.evaluating():
+            return photos.result_of(self, L)
+
+    def result_to_values(self, result: Tensor) -> Tensor:
+        """Replace it if the result is no picture: what `--input` writes, as it is. N x h x w, or N x C x h x w."""
+        return result
 
     def current_visuals(self, need_H: bool = True) -> dict[str, Tensor]:
         """The first sample's input `L`, output `E` and target `H`, as far as the task has them: C x H x W each."""

@@ -3,6 +3,7 @@
 import inspect
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import reduce
 from typing import Any, ClassVar, TypeVar
 
@@ -13,7 +14,7 @@ from kairkit.config.schema import Block, Options
 from kairkit.core.errors import InputError
 from kairkit.engine.gate import gated
 from kairkit.engine.transfers import batch_as_dict
-from kairkit.inference.agreement import has_own_hook
+from kairkit.inference.agreement import comparing_with_bare_G, has_own_hook
 from kairkit.inference.pictures import Restore
 from kairkit.inference.request import Request
 from kairkit.inference.tiling import run_network
@@ -31,6 +32,8 @@ from .select_network import define_G
 
 LossT = TypeVar("LossT", bound=nn.Module)
 
+_WAYS_TO_E = ("input_to_result", "netG_forward", "result_for", "restore", "test")  # each is run by validation
+
 
 class RegularizerOptions(Options):
     orthstep: int = 0
@@ -47,7 +50,9 @@ class ModelPlain(ModelBase):
         Block(("test",), TestOptions),
     )
     trained: ClassVar[tuple[str, ...]] = ("G",)
+    not_saved = ("_may_train_another_E",)
 
+    _may_train_another_E = False
     L: Tensor
     H: Tensor
     E: Tensor
@@ -58,6 +63,8 @@ class ModelPlain(ModelBase):
         self._regularizers = RegularizerOptions.read(self.opt_train, "G_regularizer_", "train")
         self.netG = self.model_to_device(define_G(opt))
         self.define_E()
+        own = {name for kind in type(self).__mro__ if not kind.__module__.startswith("kairkit.") for name in vars(kind)}
+        self._may_train_another_E = "compute_losses" in own and own.isdisjoint(_WAYS_TO_E)
 
     def define_loss(self) -> None:
         lossfn, self.G_lossfn_weight = define_loss(self.opt_train)
@@ -72,6 +79,11 @@ class ModelPlain(ModelBase):
                 part.precision = self.stepper.dtype
                 self.stepper.lay_out(part)
         return loss
+
+    def train_step(self, batch: Mapping[str, Any], step: int) -> None:
+        with comparing_with_bare_G(self) if self._may_train_another_E else nullcontext():
+            super().train_step(batch, step)
+        self._may_train_another_E = False
 
     def feed_data(self, data: Mapping[str, Any], need_H: bool = True) -> None:
         super().feed_data({key: value for key, value in batch_as_dict(data).items() if need_H or key != "H"})

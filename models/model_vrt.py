@@ -6,16 +6,16 @@ from typing import Any
 
 import torch
 from pydantic import NonNegativeFloat
-from torch import Tensor, nn
+from torch import Tensor
 
 from kairkit.config.schema import Block, Options
-from kairkit.engine.wrapper import Wrapper, bare
+from kairkit.engine.wrapper import bare
 from kairkit.inference.clips import ChunkOptions, ClipRunner, ProtocolOptions, SequenceOptions
 from kairkit.inference.frames import ClipRestorer
 from kairkit.inference.request import Request
 from kairkit.metrics.clips import describe_scores, score_clip
 from kairkit.nn.limits import limits_of
-from kairkit.optim.optimizers import build_optimizer
+from kairkit.optim.slow_start import SlowStart
 
 from .loss_list import take_frames_as_images
 from .model_plain import ModelPlain
@@ -45,41 +45,26 @@ class ModelVRT(ModelPlain):
     )
     generators = VIDEO_NETWORKS
     restores_clips = True
-    not_saved = ("_holds",)  # so that a resume sets the flags anew, by its own options
 
     def __init__(self, opt: dict[str, Any]) -> None:
         super().__init__(opt)
-        self._fix, self._protocol = SlowOptions.read(self.opt_train, "fix_", "train"), ProtocolOptions.of(opt)
-        self._weights: list[tuple[nn.Parameter, bool]] = []  # each that trains, and whether it is slow
-        self._holds: bool | None = None
+        self._protocol = ProtocolOptions.of(opt)
 
     def define_loss(self) -> None:
         super().define_loss()
         take_frames_as_images(self.G_lossfn)
 
-    def define_optimizer(self) -> None:
-        self._hold_slow(False)
+    def define_slow_start(self) -> SlowStart:
+        fix = SlowOptions.read(self.opt_train, "fix_", "train")
+        if not (fix.keys and fix.iter):
+            return super().define_slow_start()
         named = {name: weight for name, weight in bare(self.netG).named_parameters() if weight.requires_grad}
-        keys = self._fix.keys if self._fix.iter else []
-        for key in (key for key in keys if not any(key in name for name in named)):
+        for key in (key for key in fix.keys if not any(key in name for name in named)):
             logger.warning(f'train.fix_keys: no parameter of netG has "{key}" in its name.')
-        self._weights, self._holds = [(w, any(key in name for key in keys)) for name, w in named.items()], None
-        slow, factor = [weight for weight, is_slow in self._weights if is_slow], self._fix.lr_mul
-        if slow and self._fix.iter > 1:
-            logger.info(f"{len(slow)} of netG's {len(named)} tensors do not train before step {self._fix.iter:,}.")
-        self.G_optimizer = build_optimizer([self.netG], self.opt_train, "G", slow if factor != 1 else [], factor)
-
-    def update_learning_rate(self, n: int) -> None:
-        super().update_learning_rate(n)
-        self._hold_slow(n < self._fix.iter)
-
-    def _hold_slow(self, holds: bool) -> None:
-        if holds != self._holds:
-            self._holds = holds
-            for weight, is_slow in self._weights:
-                weight.requires_grad_(not (is_slow and holds))
-            if isinstance(self.netG, Wrapper):
-                self.netG.disconnect()
+        slow = [weight for name, weight in named.items() if any(key in name for key in fix.keys)]
+        if slow and fix.iter > 1:
+            logger.info(f"{len(slow)} of netG's {len(named)} tensors do not train before step {fix.iter:,}.")
+        return SlowStart(slow, fix.iter, fix.lr_mul)
 
     def netG_forward(self) -> None:
         samples.require_clips(self.L, limits_of(bare(self.netG)))

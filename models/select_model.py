@@ -9,7 +9,7 @@ from kairkit.core.project import project_of
 from kairkit.weights.addresses import fetch_starting_weights
 from kairkit.weights.files import read_weights
 
-from .infer_network import infer_network
+from .infer_network import inferred_section
 from .model_base import ModelBase
 from .project_base import ProjectBase
 from .project_task import define_project_task
@@ -66,11 +66,6 @@ def load_Model(opt: dict[str, Any]) -> ModelBase:
 
 def infer_options(path: str, param_key: str = "params") -> dict[str, Any]:
     """Options that run foreign restoration weights, as far as their keys and shapes tell."""
-    try:
-        block = infer_network(read_weights(path, param_key).tensors)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    if block["net_type"] == "spandrel":
-        block["checkpoint"] = path
+    block = inferred_section(read_weights(path, param_key).tensors, path)
     scale = block.pop("scale", None) or block.get("upscale") or 1
     return {"model": _TASK_OF_NETWORK.get(block["net_type"], "plain"), "scale": scale, "netG": block}

@@ -1,5 +1,6 @@
 """Checking merged options against what the chosen parts declare, with all faults reported at once."""
 
+import json
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,7 @@ import pydantic
 from kairkit.config.layers import Layers
 from kairkit.config.registry import Choice, Declaration
 from kairkit.config.schema import Block, KeyPath, without_prefix
-from kairkit.config.user_code import is_reference
+from kairkit.config.user_code import is_reference, source_files
 from kairkit.core.errors import InputError, nearest, raise_faults, suggesting
 
 _MISSPELT = 0.8  # the similarity above which an unknown key is taken for a slip
@@ -121,6 +122,8 @@ class Checker:
             if (self._section(path) or {})[key] is not None:  # null takes back what a file has inherited
                 logger.warning(self._describe((*path, key), "has no effect, as none of the chosen parts reads it."))
             return
+        if path[:1] == ("datasets",) and self.users_class.get(path) and self._is_in_its_code(path, key):
+            return
         guess = nearest(key, self.known[path], _MISSPELT) or _swapped(key, self.known[path])
         if guess and not users and guess != "device":  # files older than that key hold `devices` or `device_id`
             self.fault((*path, key), f"unknown key.{suggesting(guess)}")
@@ -131,6 +134,11 @@ class Checker:
         if path == ("netG",) and self.users_class.get(path):
             text = _NO_ARGUMENT
         logger.warning(self._describe((*path, key), text + suggesting(guess)))
+
+    def _is_in_its_code(self, path: KeyPath, key: str) -> bool:
+        """Whether the file of a section's class holds the key in quotes, which a misspelt one is not."""
+        sources = (file.read_bytes().replace(b"'", b'"') for file in source_files(self._section(path)))
+        return any(json.dumps(key).encode() in source for source in sources)
 
     def _keys_of_other_parts(self, path: KeyPath) -> set[str]:
         keys: set[str] = set()

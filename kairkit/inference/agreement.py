@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kairkit.core.errors import InputError, raise_if_out_of_memory
+from kairkit.core.nested import map_tensors
 from kairkit.core.seed import seed_generators
 from kairkit.engine.wrapper import bare
 from kairkit.inference.tiling import run_padded
@@ -18,7 +19,7 @@ from kairkit.metrics.protocol import TestOptions
 from kairkit.nn.limits import limits_of
 from kairkit.nn.onnx import tensors_of
 
-HOOK = "input_to_result"
+HOOK, VALUES_HOOK = "input_to_result", "result_to_values"
 Batch = Mapping[str, Any]
 
 _TOLERANCE = 1e-3  # a quarter of a level in 8 bit
@@ -65,8 +66,8 @@ class Trial:
         return found[None] if isinstance(found, Tensor) and found.ndim == 3 else None
 
 
-def has_own_hook(task: object) -> bool:
-    return HOOK in vars(task) or sum(HOOK in vars(kind) for kind in type(task).__mro__) > 1
+def has_own_hook(task: object, hook: str = HOOK) -> bool:
+    return hook in vars(task) or sum(hook in vars(kind) for kind in type(task).__mro__) > 1
 
 
 def require_agreement(task: ComparedTask, batches: Iterable[Batch], *, for_graph: bool = False) -> int | None:
@@ -113,6 +114,26 @@ def refusal(task: object) -> InputError:
         f"{name} does more in validation than to run netG on the image, so netG alone would give wrong results. Give "
         f"it the method {HOOK}(self, L), from N x C x h x w in [0, 1] to the result, and let validation call it."
     )
+
+
+@contextmanager
+def comparing_with_bare_G(task: ComparedTask) -> Iterator[None]:
+    """Around a training step of a task that is validated as bare G: warn if it has trained another `E`."""
+    outputs: list[Any] = []
+    with task.netG.register_forward_hook(lambda _, __, output: outputs.extend(tensors_of(map_tensors(output, _copy)))):
+        yield
+    E, pictures = vars(task).get("E"), [output for output in outputs if isinstance(output, Tensor)]
+    if not (pictures and isinstance(E, Tensor) and E.ndim >= 4):
+        return
+    if not any(is_result(output.flatten(0, -4), E.flatten(0, -4)) for output in pictures if output.ndim == E.ndim):
+        logger.warning(
+            f"{type(task).__name__}.compute_losses() trains an E that is not netG's output, but validation and --input "
+            f"run netG alone. Put the way from L to E into the method {HOOK}(self, L), and call that."
+        )
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().clone()
 
 
 def first_trial(task: ComparedTask, batches: Iterable[Batch], *, for_graph: bool = False) -> Trial | None:
@@ -190,8 +211,9 @@ def _try(task: ComparedTask, batch: Batch, for_graph: bool, seed: int = 0) -> Tr
             stack.enter_context(network.register_forward_hook(after))
         task.feed_data({key: value.clone() if isinstance(value, Tensor) else value for key, value in batch.items()})
         task.test()
-    with task.evaluating():
-        trial.visuals = task.current_visuals() or {}
+    if not has_own_hook(task, VALUES_HOOK):  # or its pictures are only drawn from the result
+        with task.evaluating():
+            trial.visuals = task.current_visuals() or {}
     results = (getattr(task, name, None) for name in ("logits", "E"))
     trial.scored = next((result for result in results if isinstance(result, Tensor)), None)
     return trial

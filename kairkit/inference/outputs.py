@@ -39,8 +39,8 @@ def noting_failure(path: Path, failed: list[Path]) -> Iterator[None]:
         failed.append(path)
 
 
-def result_suffix(path: Path, channels: int | None, strip_metadata: bool) -> str:
-    """A PNG has no pages, no axis of channels and no place on the earth."""
+def result_suffix(path: Path, channels: int | None, strip_metadata: bool, like: Picture | None = None) -> str:
+    """A PNG has no pages, no axis of channels and no place on the earth. `like` shows another type and bands."""
     if is_video(path):
         return video_suffix(path)
     with open_image(path, channels) as image:
@@ -48,6 +48,8 @@ def result_suffix(path: Path, channels: int | None, strip_metadata: bool) -> str
         has_axes = image.n_pages > 1 or (series.bands > 1 and "C" in series.axes)
         if has_axes or (image.is_georeferenced and not strip_metadata):
             return ".tif"
+        if like:
+            return suffix_for(like.pixels.dtype, like.pixels.shape[2])
         return suffix_for(series.dtype, series.bands - series.has_alpha)
 
 

@@ -21,11 +21,13 @@ from kairkit.inference.outputs import (
     write_stack,
 )
 from kairkit.inference.pictures import Restore, restore_page
+from kairkit.inference.values import made_up_values, values_page
 from kairkit.inference.video_files import list_inputs, restore_video
 from kairkit.media.containers import is_video
 from kairkit.media.depth import DataRange
 from kairkit.media.formats.series import ImageFile
 from kairkit.media.imageio import open_image
+from kairkit.media.listing import list_images
 from kairkit.media.picture import Picture
 
 logger = logging.getLogger("train")
@@ -40,20 +42,23 @@ def restore_files(
     data_range: DataRange = None,
     skip_existing: bool = False,
     strip_metadata: bool = False,
+    as_values: bool = False,
 ) -> int:
     """Write `restore`'s result for a file, or for each image and video under a folder, under the folder `output`.
 
     `restore` maps 1 x `channels` x h x w in [0, 1] to an image of any size; None means that it takes any bands. A file
-    that fails is logged and does not stop the others. Returns how many failed.
+    that fails is logged and does not stop the others. Returns how many failed. With `as_values`, `restore` gives
+    numbers that are written as they are, which no video can hold.
     """
-    suffix_for = partial(result_suffix, channels=channels, strip_metadata=strip_metadata)
-    targets = plan_results(Path(source), Path(output), suffix_for, list_inputs)
+    make_page, like = (values_page, made_up_values(restore, channels)) if as_values else (restore_page, None)
+    suffix_for = partial(result_suffix, channels=channels, strip_metadata=strip_metadata, like=like)
+    targets = plan_results(Path(source), Path(output), suffix_for, list_images if as_values else list_inputs)
     paths = still_to_do(targets) if skip_existing else list(targets)
     failed: list[Path] = []
     writes: list[tuple[Path, Future[None]]] = []
 
     def restored(picture: Picture, name: str) -> Picture:
-        result = restore_page(restore, picture, channels, data_range, name)
+        result = make_page(restore, picture, channels, data_range, name)
         return result.stripped() if strip_metadata else result
 
     def frame_by_frame(frames: Iterator[Picture]) -> Iterator[Picture]:

@@ -92,7 +92,10 @@ def read_image(path: StrPath, n_channels: int | None = 3, data_range: DataRange 
         raise InputError(f"Cannot read {path} with n_channels {n_channels}: use 1 for grey or 3 for colour.")
     with _one_page(path, n_channels) as (image, page):
         name = image.name_of(page)
-        pixels = in_usual_range(image.read(page).pixels, data_range, name)
+        return with_channels(in_usual_range(image.read(page).pixels, data_range, name), n_channels, name)
+
+
+def with_channels(pixels: np.ndarray, n_channels: int | None, name: object) -> np.ndarray:
     if (bands := pixels.shape[2]) == n_channels or n_channels is None:
         return pixels
     require_bands(name, bands, n_channels)

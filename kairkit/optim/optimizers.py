@@ -87,8 +87,7 @@ def build_optimizer(
         raise InputError(f"Nothing to train: keep a network with trainable parameters in self.net{label}.")
     slow_ids = set(map(id, slow))
     groups = _groups([parameter for parameter in parameters if id(parameter) not in slow_ids], options)
-    if slow_ids:
-        slow = [parameter for parameter in parameters if id(parameter) in slow_ids]
+    if slow := [parameter for parameter in parameters if id(parameter) in slow_ids]:
         groups += [group | {"lr": options.lr * slow_factor} for group in _groups(slow, options)]
     kind, key = OPTIMIZERS.resolve(options.type), f"train.{label}_optimizer"
     # Only fused kernels can skip a step on a GPU without a wait. A CPU keeps KAIR's numbers unless `fast`.

@@ -4,8 +4,10 @@ Each is told by its type or, where torch gives it none, by the code that raised 
 may be part of a file's name.
 """
 
+import linecache
 import re
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -58,6 +60,8 @@ def _explain(error: Exception) -> tuple[type[Exception], str] | None:
     from kairkit.stream.workers import advice_on_workers
 
     source, text = raised_by(error), str(error)
+    if isinstance(error, KeyError) and (lack := _lack_in_batch(error)):
+        return InputError, lack
     if advice := advice_on_workers(error):
         return RunError, advice
     if source in ("torch.nn.functional:_verify_batch_size", "torch.nn.functional:_verify_spatial_size"):
@@ -69,3 +73,14 @@ def _explain(error: Exception) -> tuple[type[Exception], str] | None:
     if isinstance(error, getattr(dist, "DistNetworkError", ())) and dist.is_initialized():
         return RunError, _RANK_ENDED
     return (RunError, _RANK_ENDED) if isinstance(error, RuntimeError) and _GLOO_LOST_PEER.match(text) else None
+
+
+def _lack_in_batch(error: KeyError) -> str | None:
+    """If a task has asked its batch for an entry that the dataset does not give."""
+    from kairkit.core.nested import describe_batch
+
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    file, batch = frame.f_code.co_filename, getattr(frame.f_locals.get("self"), "__dict__", {}).get("batch")
+    if not isinstance(batch, dict) or f"batch[{error}]" not in linecache.getline(file, line).replace('"', "'"):
+        return None
+    return f"{file}, line {line}: the batch has no {error}. This dataset_type gives {describe_batch(batch)}."

@@ -13,6 +13,7 @@ from kairkit.core.errors import InputError
 from kairkit.degradations.kernels import kernel_code, srmd_basis, srmd_test_kernel
 from kairkit.engine.wrapper import bare, to_channels_last
 from kairkit.inference.agreement import (
+    VALUES_HOOK,
     ComparedTask,
     first_trial,
     has_own_hook,
@@ -23,10 +24,12 @@ from kairkit.inference.agreement import (
 )
 from kairkit.inference.clip_files import restore_clip_files
 from kairkit.inference.frames import ClipRestorer, clip_in_memory
+from kairkit.inference.luma import takes_luma, through_luma
 from kairkit.inference.photo_files import restore_files
 from kairkit.inference.pictures import Restore, image_channels, in_memory
 from kairkit.inference.request import Request
 from kairkit.inference.tiling import run_network, run_padded
+from kairkit.inference.values import values_in_memory
 from kairkit.metrics.protocol import TestOptions
 from kairkit.nn.limits import limits_of
 from kairkit.nn.onnx import WholeGraph
@@ -43,6 +46,8 @@ class PhotoTask(ComparedTask, Protocol):
     batch: dict[str, Any]
     test_batches: Callable[[], Iterable[Mapping[str, Any]]]
 
+    def result_to_values(self, result: Tensor) -> Tensor: ...
+
 
 def restore_photos(task: PhotoTask, request: Request, restore: Restore | None = None) -> int:
     """Write `restore`'s result for each photo and each frame of a video. By default that is `input_to_result`'s."""
@@ -57,6 +62,7 @@ def restore_photos(task: PhotoTask, request: Request, restore: Restore | None = 
             data_range=task.opt.get("data_range"),
             skip_existing=request.skip_existing,
             strip_metadata=request.strip_metadata,
+            as_values=has_own_hook(task, VALUES_HOOK),
         )
 
 
@@ -85,19 +91,24 @@ def clip_restorer_in_memory(task: PhotoTask, clip_restorer: ClipRestorer) -> Cal
 
 
 def restorer_in_memory(task: PhotoTask, restore: Restore | None = None) -> Callable[[Any], Any]:
-    return in_memory(*restorer(task, restore), task.opt.get("data_range"))
+    wrap = values_in_memory if has_own_hook(task, VALUES_HOOK) else in_memory
+    return wrap(*restorer(task, restore), task.opt.get("data_range"))
 
 
 def restorer(task: PhotoTask, restore: Restore | None = None) -> tuple[Restore, int | None]:
     """The function for a photo, from a file or from memory, and the channels that it takes."""
-    if restore:
-        _take_fastest_layout(task)
-        return restore, image_channels(task)
+    restore, channels = (restore, image_channels(task)) if restore else _own_restorer(task)
+    _take_fastest_layout(task)
+    if has_own_hook(task, VALUES_HOOK):
+        return lambda L: task.result_to_values(restore(L)), channels
+    return (through_luma(restore), 3) if channels == 1 and takes_luma(task.opt) else (restore, channels)
+
+
+def _own_restorer(task: PhotoTask) -> tuple[Restore, int | None]:
     channels = limits_of(bare(task.netG)).in_channels
     if not isinstance(task.netG, WholeGraph):
         channels = require_agreement(task, chain([probe_pair(task.opt)], task.test_batches())) or channels
-    _take_fastest_layout(task)
-    return partial(_result, task), channels or task.opt.get("n_channels")
+    return partial(result_of, task), channels or task.opt.get("n_channels")
 
 
 def renew_result(task: PhotoTask) -> None:
@@ -111,7 +122,7 @@ def renew_result(task: PhotoTask) -> None:
             return
         if not is_result(run_padded(task.input_to_result, L, limits_of(bare(task.netG))), E):
             raise InputError(f"test.x8: {refusal(task)}")
-    vars(task)["E"] = _result(task, L)
+    vars(task)["E"] = result_of(task, L)
 
 
 def require_shown_result(task: PhotoTask, to_batch: Callable[[Tensor], dict[str, Tensor]]) -> None:
@@ -123,7 +134,7 @@ def require_shown_result(task: PhotoTask, to_batch: Callable[[Tensor], dict[str,
         raise refusal(task)
 
 
-def _result(task: PhotoTask, L: Tensor) -> Tensor:
+def result_of(task: PhotoTask, L: Tensor) -> Tensor:
     options, limits = TestOptions.read(task.opt.get("test"), where="test"), limits_of(bare(task.netG))
     L = L.to(task.device)
     return run_network(task.input_to_result, L, limits, tile=options.tile, overlap=options.tile_overlap, x8=options.x8)

@@ -81,6 +81,13 @@ class PillowFile(ImageFile):
         """Only the pixels show whether a palette is grey."""
         return split_alpha(turned(self.cut(number, ()), self.series[0].turn))
 
+    def indices(self) -> np.ndarray | None:
+        """h x w x 1, upright: a palette's places and not its colours, or 0 and 1 for one bit. Else None."""
+        if self._image.mode not in ("P", "1"):
+            return None
+        self.read(0)  # which names any damage
+        return turned(np.asarray(self._image).astype(np.uint8)[..., None], self.series[0].turn)
+
     def describe(self, number: int) -> tuple[bytes | None, Metadata]:
         metadata = _metadata(self._image, self.series[0].turn)
         if self._image.format == "PNG":
