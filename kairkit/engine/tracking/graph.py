@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 
 from kairkit.engine.discovery import find
 from kairkit.engine.tracking.objects import CLASS, KEYS, Objects, Slot
-from kairkit.engine.tracking.values import PLAIN, objects_in
+from kairkit.engine.tracking.values import COMMON, PLAIN, objects_in
 from kairkit.optim.schedules import Schedule
 
 SMALLEST_ID = 2**32
@@ -55,8 +55,11 @@ class Graph:
             path, target = (usual or late or last).popleft()
             if id(target) not in nodes and id(target) not in skipped:
                 node = nodes[id(target)] = Node(target, path, self.read(target))
+                if type(target) in COMMON and not target and len(node.slots) == 1:
+                    continue
+                queue = late if isinstance(target, Optimizer) else usual
                 for way, child in self._children(node):
-                    (last if "[?]" in way else late if isinstance(target, Optimizer) else usual).append((way, child))
+                    (last if "[?]" in way else queue).append((way, child))
         return nodes
 
     def _children(self, node: Node) -> Iterator[tuple[str, Any]]:
@@ -64,7 +67,7 @@ class Graph:
             if type(value) not in PLAIN and slot != CLASS:
                 place = f"[#{number}]" if node.path.endswith("_hooks") else place_of(slot, number)  # not by their ids
                 yield from objects_in(value, node.path + place)
-        if node.slots and not isinstance(node.target, type):
+        if node.slots and type(node.target) not in COMMON and not isinstance(node.target, type):
             for number, base in enumerate(type(node.target).__mro__):
                 if self.objects.is_own(base.__module__):
                     yield f"{node.path}.__class__{'.__base__' * number}", base

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from kairkit.engine.tracking.values import Content, is_atom, parts
+from kairkit.engine.tracking.values import COMMON, Content, is_atom, parts
 
 Slot = tuple[str, Any]
 """`(".", name)` for an attribute, `("[]", key)` for an entry, `("cell", name)` in a closure, or one of those below."""
@@ -61,9 +61,9 @@ class Objects:
 
     def is_opaque(self, value: Any) -> bool:
         """Whether it may hold state that can be neither read nor written."""
-        if is_atom(value) or parts(value) or isinstance(value, (*_CODE, Tensor)) or _is_generator(value):
+        if type(value) in COMMON or is_atom(value) or parts(value) or isinstance(value, (*_CODE, Tensor)):
             return False
-        return not (_is_array(value) or self.is_open(type(value)) or _has_state_dict(value))
+        return not (_is_generator(value) or _is_array(value) or self.is_open(type(value)) or _has_state_dict(value))
 
     def is_foreign_code(self, value: Any) -> bool:
         if issubclass(type(value), type | types.FunctionType):
@@ -71,6 +71,8 @@ class Objects:
         return isinstance(value, _CODE)
 
     def read(self, target: Any) -> dict[Slot, Any]:
+        if type(target) in COMMON and not getattr(target, "__dict__", None):
+            return _members(target)
         if isinstance(target, Tensor):
             return _read_tensor(target)
         if _is_array(target):
@@ -233,6 +235,8 @@ def _read_tensor(tensor: Tensor) -> dict[Slot, Any]:
 
 
 def _members(target: Any) -> dict[Slot, Any]:
+    if type(target) in (OrderedDict, dict) and not target:
+        return {KEYS: ()}
     if isinstance(target, dict):
         entries = (OrderedDict if isinstance(target, OrderedDict) else dict).items(target)  # type: ignore[arg-type]
         slots: dict[Slot, Any] = {("[]", key): value for key, value in entries}
@@ -264,7 +268,7 @@ def _left_out(target: Any, names: Collection[str]) -> Collection[str]:
     if isinstance(target, nn.parallel.DistributedDataParallel):
         left_out += {*names} - {"_modules", "training"}
     elif isinstance(target, nn.Module):
-        left_out += [name for name in names if {f"{name}_orig", f"{name}_g"} & target._parameters.keys()]
+        left_out += [name.rpartition("_")[0] for name in target._parameters if name.endswith(("_orig", "_g"))]
     elif isinstance(target, Optimizer):
         left_out += [name for name in names if name == "step" or name.startswith("_optimizer_")]
     return left_out

@@ -5,6 +5,7 @@ import enum
 import functools
 import types
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
@@ -16,6 +17,9 @@ import numpy as np
 import torch
 
 PLAIN = frozenset({type(None), bool, int, float, str})
+
+COMMON = frozenset({dict, OrderedDict, list, set})
+"""Each layer holds some fifteen of these, mostly empty, so they are told first, by their exact type."""
 
 # By name: the type, and the ways to a plain value and back.
 ATOMS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
@@ -84,10 +88,10 @@ def is_atom(value: Any) -> bool:
 def parts(value: Any) -> tuple[str, tuple[Any, ...]] | None:
     """For a composite, its name in `COMPOSITES` and the arguments that make it."""
     kind = type(value)
-    if isinstance(value, enum.Enum):
-        return "enum", (kind, value.name if value.name in kind.__members__ else value.value)
     if kind in (tuple, frozenset, torch.Size):
         return kind.__name__.lower(), tuple(value)
+    if isinstance(value, enum.Enum):
+        return "enum", (kind, value.name if value.name in kind.__members__ else value.value)
     if isinstance(value, tuple):
         return "record", (kind, *value)
     if kind is slice:
@@ -105,9 +109,10 @@ def parts(value: Any) -> tuple[str, tuple[Any, ...]] | None:
 
 def objects_in(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:
     """The objects that a value is or holds, each with its place in it."""
-    if is_atom(value) or isinstance(value, Content):
+    is_common = type(value) in COMMON
+    if not is_common and (is_atom(value) or isinstance(value, Content)):
         return
-    if (composite := parts(value)) is None:
+    if is_common or (composite := parts(value)) is None:
         yield place, value
         return
     name, items = composite
