@@ -1,4 +1,5 @@
 import _thread
+import gc
 import os
 import subprocess
 import sys
@@ -10,6 +11,14 @@ import pytest
 
 # Tests run side by side, and their networks are too small to gain from threads.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# Without bytecode, each of some hundred processes would compile the project anew.
+sys.dont_write_bytecode = False
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+gc.set_threshold(50_000)
+_STARTUP = str(Path(__file__).parent / "support" / "startup")  # does the same for the processes that tests start
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), _STARTUP]))
 
 pytest.register_assert_rewrite("tests.support.harness", "tests.support.browser")
 
@@ -27,6 +36,10 @@ def pytest_configure(config):
         for timer in (threading.Timer(1.5 * limit, _thread.interrupt_main), threading.Timer(2 * limit, os._exit, [1])):
             timer.daemon = True
             timer.start()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what has been imported stays, so the collector need not pass over it again
 
 
 @pytest.fixture(scope="session")

@@ -53,7 +53,7 @@ def test_the_first_calls_of_a_process_leave_no_trace(project):
         except kairkit.InputError:
             print("changed:", [(old, new) for old, new in zip(before, state()) if old != new])
     """
-    text = project.python(program).ok().text
+    text = project.python(program, fresh=True).ok().text
     assert "changed: []" in text and text.count("iter:       8, lr") == 1, text
 
 

@@ -1,4 +1,4 @@
-"""Who answers to `models`, `data` and `utils`: in new interpreters, from this checkout and from its wheel."""
+"""Who answers to `models`, `data` and `utils`: in new processes, from this checkout and from its wheel."""
 
 import ast
 import importlib
@@ -14,7 +14,7 @@ import pytest
 import kairkit
 from kairkit.core.moved import MOVED
 from kairkit.core.names import FOLDERS, SCRIPTS
-from tests.support.harness import ROOT, Project, draw_photos
+from tests.support.harness import ROOT, STARTUP, Project, draw_photos
 
 ORDERS = {"kairkit first": "import kairkit\n{}", "kairkit last": "{}\nimport kairkit"}
 either_order = pytest.mark.parametrize("order", ORDERS.values(), ids=ORDERS)
@@ -26,18 +26,20 @@ def run(request, tmp_path):
     home = ROOT if request.param == "checkout" else request.getfixturevalue("installed")
     project = Project(tmp_path)
 
-    def run(code, **files):
+    def run(code, *, fresh=False, **files):
         for name, text in files.items():
             project.write(f"{name.replace('__', '/', 1)}.py", text)
         if home != ROOT:  # the tests' own environment has the checkout installed
             code = f"import sys; sys.path[:] = [entry for entry in sys.path if entry != {str(ROOT)!r}]\n{code}"
-        return project.python(f"{code}\nassert kairkit.__file__.startswith({str(home)!r})", path=[home]).ok().text
+        code += f"\nassert kairkit.__file__.startswith({str(home)!r})"
+        return project.python(code, path=[home], fresh=fresh).ok().text
 
     return run
 
 
 def test_importing_changes_no_path_and_imports_nothing_heavy(run):
-    run("import sys\npath = sys.path[:]\nimport kairkit\nassert sys.path == path and 'numpy' not in sys.modules")
+    program = "import sys\npath = sys.path[:]\nimport kairkit\nassert sys.path == path and 'numpy' not in sys.modules"
+    run(program, fresh=True)
 
 
 @either_order
@@ -148,7 +150,7 @@ def test_files_put_into_the_folders_run_and_resume(tmp_path):
         "    def pixel_loss(self):\n        self.counter.steps += 1\n"
         "        return self.counter.steps * super().pixel_loss()",
     )
-    environment = {**os.environ, "PYTHONPATH": ""}
+    environment = {**os.environ, "PYTHONPATH": str(STARTUP)}
     ran = subprocess.run(
         [sys.executable, "-m", "models.network_mine"], cwd=tmp_path, env=environment, capture_output=True
     )

@@ -33,6 +33,13 @@ def video(path):
     avi.rename(path)
 
 
+def scenes(path):
+    """Images, and masks of three classes."""
+    (path / "masks").mkdir(parents=True)
+    for image in draw_photos(path / "images", 2, (48, 48)).iterdir():
+        cv2.imwrite(str(path / "masks" / image.name), cv2.imread(str(image), cv2.IMREAD_GRAYSCALE) // 86)
+
+
 def stack(path):
     pages = np.random.default_rng(0).poisson(1000, (3, 2, 40, 48)).astype(np.uint16)
     tifffile.imwrite(path, pages, imagej=True, metadata={"axes": "TZYX"})
@@ -69,6 +76,8 @@ DATA = {
     **{f"classes/{name}": photos(4, (32, 32), seed) for seed, name in enumerate(_CLASSES)},
     **{f"videos/{name}/0.avi": video for name in _CLASSES},
     **{f"clips/{name}": lambda path: write_clips(path, [path.name], 4, (32, 32)) for name in ("train", "test")},
+    "scenes/train": scenes,
+    "scenes/val": scenes,
     "clip.mp4": video,
     "stacks/noisy.tif": stack,
     "realesr-general-x4v3.pth": weights({"net_type": "SRVGGNetCompact", **_COMPACT}, "params"),

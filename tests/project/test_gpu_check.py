@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.harness import PATIENCE, ROOT
+from tests.support.harness import PATIENCE, ROOT, STARTUP
 
 EXTRAS = (
     "av h5py hypothesis lmdb matplotlib onnx onnxruntime onnxscript selenium skimage spandrel tensorboard timm "
@@ -19,7 +19,8 @@ pytestmark = pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 
 def without(folder, modules, **variables):
     """An environment in which no Python process finds these."""
-    (folder / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({modules.split()}))\n")
+    hiding = f"import sys\nsys.modules.update(dict.fromkeys({modules.split()}))\n"
+    (folder / "sitecustomize.py").write_text((STARTUP / "sitecustomize.py").read_text() + hiding)
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "MAKE"))}
     return {**inherited, "PYTHONPATH": str(folder), **variables}
 

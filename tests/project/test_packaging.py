@@ -8,7 +8,7 @@ import pytest
 
 from kairkit.config.json_file import read_json
 from kairkit.media.imageio import read_image
-from tests.support.harness import ROOT, USER, assignments
+from tests.support.harness import ROOT, STARTUP, USER, assignments
 from tools import write_reference
 
 
@@ -24,7 +24,7 @@ def test_the_installed_commands_work_in_a_folder_with_its_own_utils_and_models(p
     for name in ("utils.py", "models/__init__.py", "data/__init__.py", "main_train.py"):
         project.write(name, "raise SystemExit('the wrong module')")
     project.write("mine.py", "from models.model_plain import ModelPlain as Mine, __file__ as where\nprint(where)")
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(installed), str(project.folder)])}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [installed, project.folder, STARTUP]))}
     spawned = {"dataloader_num_workers": 1, "dataloader_start_method": "spawn", "dataset_type": USER + "Spoilt"}
     for command in ("kairkit-train", "kairkit-test"):
         flags = ["--opt", "opt.json", *assignments({"model": "mine.py:Mine", "datasets.train": spawned, "nproc": 2})]
@@ -58,7 +58,7 @@ def test_a_type_checker_sees_the_installed_api(project, installed):
     )
     # Reading torch's own types would take a minute.
     project.write("mypy.ini", "[mypy]\nfollow_imports = skip\n[mypy-kairkit.*]\nfollow_imports = silent")
-    text = project.python("from mypy.main import main; main(args=['typed.py'])", path=[installed]).text
+    text = project.python("from mypy.main import main; main(args=['typed.py'])", path=[installed], fresh=True).text
     for words in (
         'pathlib.Path"',
         'int"',

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import importlib
 import io
 import json
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import textwrap
 import time
+import types
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,12 +23,14 @@ import torch
 
 ROOT = Path(__file__).parents[2]
 USER = f"{Path(__file__).with_name('user_tasks.py')}:"  # before the name of a class in that file
+STARTUP = Path(__file__).with_name("startup")  # belongs on every PYTHONPATH, for speed
 PATIENCE = 240  # seconds after which a process counts as hung
 
-# Processes fork from a server that has torch imported, which saves seconds for each.
-if "forkserver" in multiprocessing.get_all_start_methods():
+# Processes fork from a server that has torch and the trainer imported, which saves seconds for each.
+_FORKS = "forkserver" in multiprocessing.get_all_start_methods()
+if _FORKS:
     _CONTEXT = multiprocessing.get_context("forkserver")
-    _CONTEXT.set_forkserver_preload(["torch", "torch._dynamo", "torchvision", "cv2", "tensorboardX", "pydantic"])
+    _CONTEXT.set_forkserver_preload(["tests.support.preloaded"])
 else:
     _CONTEXT = multiprocessing.get_context("spawn")
 
@@ -89,13 +93,14 @@ class Outcome:
 
 
 class Process:
-    """A command in a process, and a process group, of its own."""
+    """A command in a process, and a process group, of its own. `script` is a module with a `main`, or a function."""
 
     def __init__(self, script, argv, folder, env=None):
         self.log = folder / f"output_{time.time_ns()}.txt"
         environment = {**os.environ, **(env or {})}
         self.process = _CONTEXT.Process(target=_run, args=(script, argv, folder, environment, self.log))
-        self.process.start()
+        with _inside(ROOT):  # the first start is also the server's, which imports from the working folder
+            self.process.start()
         self.pid = self.process.pid
 
     @property
@@ -123,12 +128,43 @@ def _run(script, argv, folder, environment, log):
     if hasattr(os, "setsid"):
         os.setsid()
     os.chdir(folder)
+    os.environ.clear()  # the server has kept the variables of the test that started it
     os.environ.update(environment)
     multiprocessing.set_start_method(None, force=True)
     descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
-    sys.exit(importlib.import_module(script).main(argv))
+    sys.exit((script if callable(script) else importlib.import_module(script).main)(argv))
+
+
+def _interpret(printed, words):
+    """Do as `python *words > printed` does, in a process that keeps the libraries and forgets all that is ours."""
+    os.dup2(os.open(printed, os.O_WRONLY | os.O_APPEND), 1)
+    ours = ("kairkit", "models", "data", "utils", "tests")
+    for name in [name for name in sys.modules if name.partition(".")[0] in ours]:
+        del sys.modules[name]
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not type(finder).__module__.startswith("kairkit.")]
+
+    main = sys.modules["__main__"] = sys.modules["__mp_main__"] = types.ModuleType("__main__")
+    if words[0] == "-c":
+        first, code = "", compile(words[1], "<string>", "exec")
+    else:
+        main.__file__ = words[0]
+        first, code = os.path.dirname(words[0]), compile(Path(words[0]).read_bytes(), words[0], "exec")
+    libraries = [entry for entry in sys.path if Path(entry) != ROOT and not Path(entry).is_relative_to(ROOT / "tests")]
+    sys.path[:] = [first, *os.environ["PYTHONPATH"].split(os.pathsep), *libraries, str(ROOT)]  # as `pip -e` leaves it
+    sys.argv[:] = words[:1]
+    exec(code, vars(main))
+
+
+@contextlib.contextmanager
+def _inside(folder):
+    before = os.getcwd()
+    os.chdir(folder)
+    try:
+        yield
+    finally:
+        os.chdir(before)
 
 
 def free_port():
@@ -154,22 +190,27 @@ class Project:
 
     def command(self, script, *argv):
         """Run a script's `main` in this process."""
-        output, before, environment = io.StringIO(), os.getcwd(), dict(os.environ)
-        os.chdir(self.folder)
+        output, environment = io.StringIO(), dict(os.environ)
         try:
-            with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+            with _inside(self.folder), contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
                 status = importlib.import_module(script).main([str(word) for word in argv])
         finally:
-            os.chdir(before)
             os.environ.clear()
             os.environ.update(environment)
         return Outcome(status, output.getvalue())
 
-    def python(self, code, *, as_script=False, path=(ROOT,)):
-        """Run a program of the user's in a new interpreter: from a file, or as a notebook's cell has none."""
+    def python(self, code, *, as_script=False, path=(ROOT,), fresh=False):
+        """Run a program of the user's in another process: from a file, or as a notebook's cell has none.
+
+        Nothing of ours is imported there. torch and other libraries may be, unless the interpreter is to be `fresh`.
+        """
         code = textwrap.dedent(code)
-        words = [self.write("program.py", code)] if as_script else ["-c", code]
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, path))}
+        words = [str(self.write("program.py", code))] if as_script else ["-c", code]
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [*path, STARTUP]))}
+        if _FORKS and not fresh:
+            printed = self.write(f"printed_{time.time_ns()}.txt", "")
+            done = Process(functools.partial(_interpret, printed), words, self.folder, environment).finish()
+            return Outcome(done.status, printed.read_text(encoding="utf-8") + done.text)
         done = subprocess.run(
             [sys.executable, *words], cwd=self.folder, env=environment, capture_output=True, text=True, timeout=PATIENCE
         )
