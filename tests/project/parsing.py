@@ -181,7 +181,7 @@ def check_assignment(text):
         options = value
     for name in reversed(key.split(".")):
         options = {name: options}
-    assert not (faults := faults_of(options)), f"{text}: {faults}"
+    assert not (faults := faults_of(options)), f"{text}: {faults}. A new key needs `make reference`."
 
 
 def faults_of(options):

@@ -82,6 +82,7 @@ DATA = {
     "stacks/noisy.tif": stack,
     "realesr-general-x4v3.pth": weights({"net_type": "SRVGGNetCompact", **_COMPACT}, "params"),
     "imdn_baseline.pth": weights({"net_type": "imdn", **_IMDN}),
+    "dncnn_25.pth": weights({"net_type": "dncnn", "nc": 4, "nb": 3, "act_mode": "R"}),
     "ircnn_gray.pth": weights({"net_type": "ircnn"}, "11", "12"),
 }
 """For each path, the function that makes it."""
@@ -110,6 +111,7 @@ SMALLER = {
     | {"datasets.train.num_frame": 3, "datasets.train.gt_size": 32},
     "options/clips/small_cnn.json": _network(backbone="convnet")  # which needs no download
     | {"datasets.train.image_size": 32, "datasets.train.resize": 32},
+    "options/classify/finetune.json": _network(backbone="convnet"),
     "options/grounding/small.json": {"datasets.test.synthetic_scenes": 4},
 }
 """Written into the working folder's copies of these files."""

@@ -1,5 +1,6 @@
 """Each page's commands and Python run, in its order and in one folder of stand-ins."""
 
+import re
 import shutil
 import sys
 import textwrap
@@ -54,6 +55,7 @@ class Reader:
                 except SystemExit as end:
                     assert not end.code, program
             return
+        argv = [re.sub(r"(?<=backbone=)(timm|torchvision)/.*", "convnet", word) for word in argv]  # so no download
         shorter = assignments(SHORTER) if OURS[program] == "main_train" else []
         text = self.project.command(OURS[program], *argv, *shorter).ok().text
         assert not KEY_NOTICE.search(text), text
