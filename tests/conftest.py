@@ -1,6 +1,9 @@
 import _thread
+import functools
 import gc
+import itertools
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -23,6 +26,20 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONP
 pytest.register_assert_rewrite("tests.support.harness", "tests.support.browser")
 
 _STARTED = time.monotonic()
+_NUMBERS = itertools.count()
+
+
+def _is_roomy_and_runs_programs(folder):
+    return (
+        os.access(folder, os.W_OK)
+        and shutil.disk_usage(folder).free > 8 << 30
+        and not os.statvfs(folder).f_flag & os.ST_NOEXEC
+    )
+
+
+# A tiny run syncs dozens of files, and on a disk it waits longer for that than it computes.
+if sys.platform == "linux" and "TMPDIR" not in os.environ and _is_roomy_and_runs_programs("/dev/shm"):
+    os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
 
 
 def pytest_addoption(parser):
@@ -31,7 +48,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    """A test that is still running long after `--skip-after` is interrupted, and failing that pytest is ended."""
+    if config.getoption("dist", None) == "load":  # this would deal a file's tests, and so its fixtures, to all workers
+        config.option.dist = "worksteal"
+    # A test that is still running long after `--skip-after` is interrupted, and failing that pytest is ended.
     if (limit := config.getoption("--skip-after")) < float("inf"):
         for timer in (threading.Timer(1.5 * limit, _thread.interrupt_main), threading.Timer(2 * limit, os._exit, [1])):
             timer.daemon = True
@@ -55,6 +74,25 @@ def reference():
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["KAIRKIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_table_of_operators():
+    """torch builds it again for each export to ONNX, which takes longer than a tiny network does."""
+    with pytest.MonkeyPatch.context() as patch:
+        if sys.modules.get("onnxscript"):  # a collected file has asked for it
+            from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+            patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(functools.cache(ONNXRegistry.from_torchlib)))
+        yield
+
+
+@pytest.fixture
+def tmp_path(tmp_path):
+    """pytest deletes a passed test's folder and gives its name out again, but a process remembers things by path."""
+    folder = tmp_path / str(next(_NUMBERS))
+    folder.mkdir()
+    return folder
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from kairkit.nn.onnx import OnnxNetwork
 from kairkit.weights.files import read_description, read_weights, save_weights
 from kairkit.weights.onnx import open_session
 from models.parts.loading import describe
-from tests.support.exporting import fold_wrongly, one_table_of_operators, run_export  # noqa: F401
+from tests.support.exporting import fold_wrongly, run_export
 from tests.support.tiny_networks import GENERATORS, inputs_for, tiny_network
 
 pytest.importorskip("onnxscript")

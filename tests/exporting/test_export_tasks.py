@@ -6,7 +6,7 @@ import torch
 from kairkit.exporting import formats
 from kairkit.nn.onnx import OnnxNetwork
 from tests.support.contrastive_parts import CONVNET, class_project
-from tests.support.exporting import fold_wrongly, one_table_of_operators, run_export  # noqa: F401
+from tests.support.exporting import fold_wrongly, run_export
 from tests.support.harness import Project, draw_photos
 from tests.support.videos import draw_videos
 

@@ -1,5 +1,9 @@
 """Shrinking an option file until a step costs little, with nothing but paths, sizes and length."""
 
+import functools
+import io
+from pathlib import Path
+
 import numpy as np
 import torch
 from torch import nn
@@ -9,10 +13,23 @@ from kairkit.weights.imagenet import layers_of
 from tests.support.harness import Project, draw_photos
 
 _PHOTO = (104, 112)  # holds the 96 pixels that a VGG discriminator insists on
+_NARROW = {
+    "rrdbnet": {"nf": 8, "gc": 4},
+    "BasicSR_RRDBNet": {"num_block": 1, "num_feat": 8, "num_grow_ch": 4},
+    "SRVGGNetCompact": {"num_conv": 2, "num_feat": 8},
+    "discriminator_unet": {"base_nc": 4},
+    "UNetDiscriminatorSN": {"num_feat": 4},
+}
 
 
 def write_formula_vgg(path, name="vgg19"):
     """The convolutions of one of torchvision's VGGs, or of its AlexNet, with weights from a formula."""
+    Path(path).write_bytes(_formula_vgg(name))
+    return path
+
+
+@functools.cache
+def _formula_vgg(name):
     with torch.device("meta"):
         layers = layers_of(name)
     state = {}
@@ -22,8 +39,8 @@ def write_formula_vgg(path, name="vgg19"):
             weight = random.standard_normal(layer.weight.shape) * (2 / layer.weight[0].numel()) ** 0.5
             state[f"features.{index}.weight"] = torch.tensor(weight).float()
             state[f"features.{index}.bias"] = torch.tensor(random.standard_normal(len(weight)) * 0.05).float()
-    torch.save(state, path)
-    return path
+    torch.save(state, file := io.BytesIO())
+    return file.getvalue()
 
 
 def shrunk(path, scratch, steps):
@@ -34,6 +51,7 @@ def shrunk(path, scratch, steps):
     sizes = {"nb": 3 if "B" in opt["netG"].get("act_mode", "") else 2, "n_iter": 1, "depths": [2], "num_block": 1}
     sizes["nc"] = [8] * 4 if isinstance(opt["netG"].get("nc"), list) else 8
     changes |= {f"netG.{key}": size for key, size in sizes.items() if key in opt["netG"]}
+    changes |= _narrowed(opt)
     for name, block in opt["datasets"].items():
         own = {"dataroot_H": name, "dataroot_L": None, "dataloader_num_workers": 0}
         if block["dataset_type"] == "noisy":
@@ -54,13 +72,23 @@ def shrunk(path, scratch, steps):
     return changes
 
 
+def _narrowed(opt):
+    """The networks whose width is not `nc`, or is left to its default."""
+    netG, netD = opt["netG"], opt.get("netD") or {}
+    changes = {f"netG.{key}": size for key, size in _NARROW.get(netG["net_type"], {}).items()}
+    changes |= {f"netD.{key}": size for key, size in _NARROW.get(netD.get("net_type"), {}).items()}
+    if netG["net_type"] == "swinir" and netG["embed_dim"] % 5 == 0:  # a fifth fits 6 heads only if the whole does
+        changes["netG.embed_dim"] = netG["embed_dim"] // 5
+    return changes
+
+
 def run_shrunk(folder, path, steps):
     """Train, and see that the run validated and saved without a word about its keys. Returns the project and G."""
     draw_photos(folder / "train", 2, _PHOTO)
     has_niqe = "niqe" in read_layers(path).values.get("test", {}).get("metrics", ())
     draw_photos(folder / "test", 1, (104, 200) if has_niqe else (64, 72), seed=1)
     project = Project(folder)
-    text = project.train(shrunk(path, folder.parent, steps), opt=path).ok().text
+    text = project.train(shrunk(path, folder, steps), opt=path).ok().text
     assert ".json, line" not in text and "--set:" not in text, text  # how a notice about a key begins
     (run,) = (folder / "runs").iterdir()
     assert project.saved_steps(run.name) == [steps]
