@@ -131,7 +131,8 @@ def signature_options(factory: Callable[..., Any]) -> type[Options]:
         default = ... if parameter.default is parameter.empty else parameter.default
         field = pydantic.Field(default, description=meanings.get(name))
         fields[renamed.get(name, name)] = (hints.get(name, Any), field)
-    return pydantic.create_model(f"{factory.__name__}Options", __base__=Options, **fields)
+    unwritten = {"use_attribute_docstrings": False}  # pydantic would search every module for the class's source
+    return pydantic.create_model(f"{factory.__name__}Options", __base__=Options, __cls_kwargs__=unwritten, **fields)
 
 
 def _leaves(annotation: Any) -> Iterator[Any]:

@@ -19,8 +19,8 @@ from kairkit.engine.tracking.encoding import Decoder, Encoder, Missing, NotKept
 from kairkit.engine.tracking.fingerprints import CONNECTION, fingerprint, of_opaque
 from kairkit.engine.tracking.graph import Graph, Node, place_of, spelled
 from kairkit.engine.tracking.names import nameable
-from kairkit.engine.tracking.objects import GONE, ITEMS, KEYS, VALUES, Slot, write
-from kairkit.engine.tracking.values import Content, objects_in, same
+from kairkit.engine.tracking.objects import GONE, ITEMS, KEYS, VALUES, Slot, is_empty_dict, write
+from kairkit.engine.tracking.values import PLAIN, Content, objects_in, same
 
 _ALWAYS_SAVED = object()  # in place of a value at the start, it equals no later one
 
@@ -40,7 +40,8 @@ class Start:
             [n.slots[VALUES].value for key, n in nodes.items() if key in filed_now and VALUES in n.slots]
         )
         for key, node in nodes.items():
-            node.slots = {s: self._mark(v, is_weight) for s, v in node.slots.items() if _is_ours(key, s, filed_now)}
+            if key in filed_now or not is_empty_dict(node.slots):
+                node.slots = {s: self._mark(v, is_weight) for s, v in node.slots.items() if _is_ours(key, s, filed_now)}
 
     def forget_values(self) -> None:
         """For a task that may have trained already: every number counts as changed."""
@@ -60,7 +61,7 @@ class Start:
         for key, node in nodes.items():
             if self._may_have_changed_inside(key):
                 lost[node.path] = type(node.target).__name__
-            if (start := self._nodes.get(key)) is None:
+            if (start := self._nodes.get(key)) is None or (is_empty_dict(node.slots) and is_empty_dict(start.slots)):
                 continue
             # Hooks are numbered as they come, so another process knows none by its key.
             renumbered = node.path.endswith("_hooks") and not same(node.slots.get(KEYS), start.slots.get(KEYS))
@@ -150,6 +151,8 @@ class Start:
         if isinstance(value, Content):
             # A copy of a network, such as a teacher, would on a resume be a copy of the trained one.
             return _ALWAYS_SAVED if is_weight(value.value) else Content(fingerprint(value.value))
+        if type(value) in PLAIN:
+            return value
         return value if all(id(inner) in self._nodes for _, inner in objects_in(value)) else _ALWAYS_SAVED
 
     def _may_have_changed_inside(self, key: int) -> bool:
@@ -162,7 +165,9 @@ class Start:
         """Tensors and numbers at the start, but not the options, nor the sizes that each layer keeps."""
         found = {}
         for node in self._nodes.values():
-            for slot, mark in () if node.path.startswith((".opt[", ".opt_train")) else node.slots.items():
+            if is_empty_dict(node.slots) or node.path.startswith((".opt[", ".opt_train")):
+                continue
+            for slot, mark in node.slots.items():
                 if slot == VALUES and isinstance(mark, Content):
                     found[node.path] = mark.value
                 elif "._modules[" not in node.path and _is_numbers(slot, mark):

@@ -112,6 +112,11 @@ class Objects:
         return slots
 
 
+def is_empty_dict(slots: Mapping[Slot, Any]) -> bool:
+    """True of most objects, as each layer has a dozen dicts for hooks."""
+    return len(slots) == 1 and slots.get(KEYS) == ()
+
+
 def write(target: Any, changes: Mapping[Slot, Any]) -> None:
     if isinstance(target, dict):
         _write_entries(target, changes)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from kairkit.engine.tracking.fingerprints import fingerprint
 from kairkit.engine.tracking.graph import Graph, Node
-from kairkit.engine.tracking.objects import GENERATORS, GONE, VALUES, Slot, write
+from kairkit.engine.tracking.objects import GENERATORS, GONE, VALUES, Slot, is_empty_dict, write
 from kairkit.engine.tracking.values import Content, same
 
 _STATISTICS = ("['running_mean']", "['running_var']", "['num_batches_tracked']")
@@ -60,6 +60,8 @@ class Rollback:
 
     def _changed(self, node: Node) -> Iterator[Slot]:
         now = self._graph.read(node.target)
+        if is_empty_dict(now) and is_empty_dict(node.slots):
+            return iter(())
         return (slot for slot in node.slots | now if not _is_as(now.get(slot, GONE), node.slots.get(slot, GONE)))
 
 
@@ -70,6 +72,8 @@ def _copy(value: Any) -> Any:
 
 
 def _is_as(now: Any, then: Any) -> bool:
+    if now is then:
+        return True
     if now is GONE or then is GONE or not (isinstance(now, Content) and isinstance(then, Content)):
         return same(now, then)
     if isinstance(now.value, Tensor) and now.value.layout == torch.strided and _are_equal(now.value, then.value):
