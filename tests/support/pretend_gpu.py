@@ -4,6 +4,7 @@ It fails where a GPU would, on tensors of two devices in one operation, and note
 knows nothing of kernels, memory or timing, and does not look into backward passes.
 """
 
+import functools
 import inspect
 import sys
 import time
@@ -28,6 +29,10 @@ _READS = {"item", "tolist", "__bool__", "__float__", "__int__", "__index__", "__
           "unique_consecutive", "svd", "inverse", "linalg_svd", "linalg_inv", "linalg_solve", "linalg_cholesky",
           "linalg_eigh"}  # fmt: skip
 _UNCHECKED = {"_parse_to", "_has_compatible_shallow_copy_type", "set data", "backward", "is_same_size"}
+# These tell of one tensor, wherever it lies. They are half of all calls, so it pays to let them through first.
+_UNCHECKED |= {"dim", "size", "numel", "stride", "element_size", "is_contiguous", "is_floating_point", "is_complex",
+               "__len__", "get shape", "get ndim", "get dtype", "get layout", "get requires_grad", "get is_leaf",
+               "get is_meta", "get is_sparse", "get is_quantized", "get is_nested", "get _backward_hooks"}  # fmt: skip
 _SHAPED_AS = {"view_as", "expand_as", "reshape_as"}
 _RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 _FROM_DATA = {"tensor", "as_tensor", "asarray", "new_tensor"}
@@ -56,7 +61,13 @@ def _has_storage(tensor):
 def _tensors(value):
     if isinstance(value, Tensor):
         return [value]
-    return [tensor for item in value for tensor in _tensors(item)] if isinstance(value, list | tuple) else []
+    found = []
+    for item in value if isinstance(value, (list, tuple)) else ():
+        if isinstance(item, Tensor):
+            found.append(item)
+        elif isinstance(item, (list, tuple)):
+            found += _tensors(item)
+    return found
 
 
 def _device(named):
@@ -64,6 +75,7 @@ def _device(named):
     return torch.device(device.type, device.index or 0) if device.type in ("cuda", "mps") else device
 
 
+@functools.lru_cache(maxsize=4096)
 def _name(function):
     """A property's accessors are `get device`, `set data` and so on."""
     name = getattr(function, "__name__", "")
@@ -77,7 +89,7 @@ def _reads_its_arguments(name, args, kwargs):
         return isinstance(repeats, Tensor) and kwargs.get("output_size") is None
     if name == "one_hot":
         return kwargs.get("num_classes", args[1] if len(args) > 1 else -1) < 0
-    numbers = [kwargs.get("alpha"), kwargs.get("value")]
+    numbers = [kwargs.get("alpha"), kwargs.get("value")] if kwargs else []
     if name in ("arange", "linspace", "full", "masked_fill", "masked_fill_"):
         numbers += args[2:] if "fill" in name else args
     return (name == "where" and len(args) == 1) or any(_place(number) != CPU for number in _tensors(numbers))
@@ -141,9 +153,10 @@ class PretendGpu(TorchFunctionMode):
             tensors = [tensor for tensor in tensors if tensor is not args[1]]
         writes_first = name.endswith("_") and (not name.startswith("__") or name.startswith("__i"))
         for tensor in tensors:
-            is_number = tensor.ndim == 0 and name != "stack" and not (writes_first and tensor is args[0])
-            if _place(tensor) != device and not (is_number and _place(tensor) == CPU):
-                raise DeviceFault(f"{name} got tensors on {device} and {_place(tensor)}")
+            if (place := _place(tensor)) != device:
+                is_number = tensor.ndim == 0 and name != "stack" and not (writes_first and tensor is args[0])
+                if not (is_number and place == CPU):
+                    raise DeviceFault(f"{name} got tensors on {device} and {place}")
         if kwargs.get("generator") is not None:
             raise DeviceFault(f"{name} on {device} got a generator of the CPU")
         if name.startswith("_fused_") and device.type == "mps":
@@ -168,6 +181,8 @@ class PretendGpu(TorchFunctionMode):
             if tensor.dtype in (torch.float64, torch.complex128) and device.type == "mps":
                 raise DeviceFault(f"{device} has no float64")
             storage = tensor.untyped_storage()
+            if getattr(storage, "pretend_device", None) == device:
+                continue
             if not any(_has_storage(other) and other.untyped_storage() is storage for other in spared):
                 storage.pretend_device = device
         return result
