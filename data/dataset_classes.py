@@ -92,6 +92,10 @@ def list_classes(
     return Listing(list(folder_of), [index[str(folder)] for folder in folder_of.values()], list(classes))
 
 
+def class_sizes(items: Sequence[tuple[str, int]], classes: Sequence[str]) -> list[int]:
+    return np.bincount([label for _, label in items], minlength=len(classes)).tolist()
+
+
 def _as_list(roots: str | Sequence[str]) -> Sequence[str]:
     return [roots] if isinstance(roots, str) else roots
 
@@ -146,6 +150,8 @@ class DatasetClasses(FileDataset):
             self.items = self._own_side(share)
             self.meta["holdout"] = share
         self.items = [self.items[item] for item in self.usable_items()]
+        if self.training:
+            self.meta["class_sizes"] = class_sizes(self.items, classes)
         self.augmentations = _augmentations(self.options) if self.training else []
 
     @staticmethod

@@ -22,7 +22,7 @@ from kairkit.media.preparation import PreparationOptions, preparation_of
 from kairkit.media.video import choose_frames, count_frames, frame_size, read_frames
 
 from .dataset_base import FileDataset, FileOptions, Sample, Size, reading
-from .dataset_classes import list_classes
+from .dataset_classes import class_sizes, list_classes
 
 _MOST_CLASSES = 100_000
 
@@ -68,7 +68,13 @@ class DatasetClips(FileDataset):
         if self.training:
             _check_classes(classes, {label for _, label in self.items})
         self.items = [self.items[item] for item in self.usable_items()]
-        self.meta = {"classes": classes, "preparation": preparation, "sampling": self.sampling.model_dump()}
+        self.meta: dict[str, Any] = {
+            "classes": classes,
+            "preparation": preparation,
+            "sampling": self.sampling.model_dump(),
+        }
+        if self.training:
+            self.meta["class_sizes"] = class_sizes(self.items, classes)
 
     def _class_names(self, trained_on: list[str] | None) -> list[str] | None:
         """Those of the training. A set that lists others would mean something else by the same numbers."""

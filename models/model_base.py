@@ -99,8 +99,6 @@ class ModelBase(ABC):
     """Labels of the networks that train, each with its own optimiser. With none, `G_optimizer` trains them all."""
     test_batch_size: ClassVar[int] = 1
     """Samples tested at once. Above 1, `current_scores` gives a value for each."""
-    restores_clips: ClassVar[bool] = False
-    """Whether the visuals are clips, T x C x h x w. They are shown in motion, and `frames_to_save` gives the result."""
     not_saved: ClassVar[tuple[str, ...]] = ("improvements", "_fold_at", "_test_losses", "_slow_start")
     """Attributes that are no state of training. A subclass names only its own."""
 
@@ -263,10 +261,6 @@ class ModelBase(ABC):
         """The first sample's input `L`, output `E` and target `H`, as far as the task has them: C x H x W each."""
         found = {name: getattr(self, name, self.batch.get(name)) for name in ("LEH" if need_H else "LE")}
         return OrderedDict((name, t[0].detach().float().cpu()) for name, t in found.items() if isinstance(t, Tensor))
-
-    def frames_to_save(self) -> dict[str, Tensor]:
-        """With `restores_clips`: the last `test`'s frames, C x h x w each, by the stems of their files."""
-        return {}
 
     def current_scores(self) -> dict[str, Any]:
         """The figures of the last `test`, the deciding one first: PSNR and SSIM for pictures, and the losses."""

@@ -44,7 +44,6 @@ class ModelVRT(ModelPlain):
         Block(("test",), ChunkOptions),
     )
     generators = VIDEO_NETWORKS
-    restores_clips = True
 
     def __init__(self, opt: dict[str, Any]) -> None:
         super().__init__(opt)

@@ -25,7 +25,7 @@ from kairkit.media.depth import EIGHT_BITS, SAMPLE_KEY, Depth
 from kairkit.metrics.pictures import TooSmall
 from kairkit.metrics.protocol import is_perfect, is_psnr, means, notices_of_missing_scores
 from kairkit.metrics.select import scored_at
-from kairkit.run.task import ScoredTask
+from kairkit.run.task import ScoredTask, ShowsClips
 
 Item = dict[str, Any]
 PictureSink = Callable[[str, Mapping[str, np.ndarray]], None]
@@ -199,7 +199,7 @@ def _shown_by(task: ScoredTask, made: Mapping[str, Any] | None = None) -> dict[s
         return {name: picture for name, picture in made.items() if name not in (_RESULT, _FRAMES)}
     with task.evaluating():
         visuals = task.current_visuals() or {}
-    return _in_motion(visuals) if task.restores_clips else as_pictures(visuals)
+    return _in_motion(visuals) if isinstance(task, ShowsClips) else as_pictures(visuals)
 
 
 def _test(
@@ -233,7 +233,7 @@ def _test(
             scores = [value for name, value in item.items() if not is_perfect(name, value)] if spoilt else None
             if not is_finite([output, None if position else visuals.get("E"), scores]):
                 item[_FAILED] = True
-    if shown and task.restores_clips:
+    if shown and isinstance(task, ShowsClips):
         frames = {name: frame.nan_to_num().permute(1, 2, 0).numpy() for name, frame in task.frames_to_save().items()}
         to_save = {name: depth.from_unit(frame) for name, frame in frames.items()}
         return items, own_scores, {**_in_motion(visuals), _FRAMES: to_save}

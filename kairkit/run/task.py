@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,6 @@ from kairkit.engine.stepper import Stepper
 
 class ScoredTask(Protocol):
     test_batch_size: ClassVar[int]
-    restores_clips: ClassVar[bool]
     netE: nn.Module
     """Only if the task keeps an average."""
     device: torch.device
@@ -23,10 +22,17 @@ class ScoredTask(Protocol):
     def test(self) -> None: ...
     def current_scores(self) -> dict[str, Any]: ...
     def current_visuals(self) -> dict[str, Tensor]: ...
-    def frames_to_save(self) -> dict[str, Tensor]: ...
     def summarize_scores(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]: ...
     def describe_protocol(self) -> str: ...
     def average_in_place(self) -> AbstractContextManager[None]: ...
+
+
+@runtime_checkable
+class ShowsClips(Protocol):
+    """A task whose visuals are T x C x h x w. They are shown in motion."""
+
+    def frames_to_save(self) -> dict[str, Tensor]:
+        """The last `test`'s frames, C x h x w each, by the stems of their files."""
 
 
 class Task(ScoredTask, Protocol):

@@ -22,7 +22,7 @@ from kairkit.run.report.harmless import Harmless
 from kairkit.run.report.picks import Picker
 from kairkit.run.report.records import name_for_E
 from kairkit.run.report.terminal import format_score
-from kairkit.run.task import Task
+from kairkit.run.task import ShowsClips, Task
 
 _SAMPLES_SHOWN = 3  # in TensorBoard
 _ITEMS_IN_LOG = 500
@@ -76,7 +76,7 @@ class Validation:
                 figures.setdefault(label, {}).update({prefix + key: value for key, value in result.mean.items()})
                 sources.setdefault(label, {}).update({prefix + key: result for key in result.mean})
                 if label == "G" and "psnr" in result.mean:
-                    log_as_kair = _log_clips if self.task.restores_clips else _log_images
+                    log_as_kair = _log_clips if isinstance(self.task, ShowsClips) else _log_images
                     log_as_kair(result, f"<epoch:{epoch:3d}, iter:{step:8,d}")
                 _log_means(result, label, name if len(self.loaders) > 1 else "")
                 if result.warning:

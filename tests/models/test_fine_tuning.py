@@ -14,7 +14,8 @@ from tests.support.harness import ROOT, Project
 
 STEPS = {"train.total_iter": 4, "train.checkpoint_save": 1, "train.checkpoint_test": 2}
 CAREFUL = {"train.backbone_frozen_iter": 2, "train.backbone_lr_mul": 0.25}
-EVERYTHING = STEPS | CAREFUL | {"datasets.train.dataloader_balanced": True, "train.mixup": 0.2, "train.cutmix": 1}
+EVERYTHING = STEPS | CAREFUL | {"datasets.train.dataloader_balanced": True, "train.rare_class_margin": 0.3}
+EVERYTHING |= {"train.mixup": 0.2, "train.cutmix": 1}
 SEEN = """
 import json
 from models.model_classify import ModelClassify
@@ -58,6 +59,14 @@ def test_classes_take_turns_and_each_goes_through_all_its_samples():
 def test_balanced_training_sees_each_class_equally_often(project, balanced, counts):
     trained, _ = labels_seen(project, {"datasets.train.dataloader_balanced": balanced})
     assert torch.tensor(trained).bincount().tolist() == counts
+
+
+def test_a_margin_handicaps_rare_classes_in_training_alone(project):
+    still = {"train.total_iter": 1, "train.G_optimizer_lr": 0, "netG.head_std": 1e-9, "train.label_smoothing": 0}
+    project.train(still | {"train.rare_class_margin": 0.5, "datasets.train.dataloader_batch_size": 12}).ok()
+    shares = torch.tensor([8.0, 2, 2]).sqrt() / (8**0.5 + 2 * 2**0.5)
+    assert project.metrics("train")[-1]["G_loss"] == pytest.approx(-shares.log() @ torch.tensor([8.0, 2, 2]) / 12)
+    assert project.metrics("test")[-1]["loss"] == pytest.approx(torch.tensor(3.0).log())
 
 
 def test_balance_needs_classes(project):
@@ -161,8 +170,9 @@ def test_a_model_that_predicts_one_class_alone_is_named(project, page):
 
 
 def test_the_recipe_needs_only_data_size_and_backbone(project):
-    changes = {f"datasets.{name}.dataroot": folder for name, folder in (("train", "train"), ("test", "val"))}
-    changes |= {"datasets.train.image_size": 16, "netG.backbone": {"name": "convnet", "widths": [8]}}
+    changes = {f"datasets.{name}.dataroot": folder for name, folder in (("train", "more"), ("test", "val"))}
+    draw_classes(project.folder / "more", 16, seed=2)
+    changes |= {"datasets.train.image_size": 16, "netG.backbone": {"name": "convnet", "widths": [32]}}
     changes |= {"datasets.train.dataloader_num_workers": 0}
     recipe = ROOT / "options/classify/finetune.json"
     project.train(changes, opt=recipe).ok()
