@@ -5,6 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pydantic
@@ -122,6 +123,8 @@ class Checker:
             if (self._section(path) or {})[key] is not None:  # null takes back what a file has inherited
                 logger.warning(self._describe((*path, key), "has no effect, as none of the chosen parts reads it."))
             return
+        if users and (*path, key) == ("test",):  # the base reads it for any task, and a user's may give it other keys
+            return
         if path[:1] == ("datasets",) and self.users_class.get(path) and self._is_in_its_code(path, key):
             return
         guess = nearest(key, self.known[path], _MISSPELT) or _swapped(key, self.known[path])
@@ -137,7 +140,8 @@ class Checker:
 
     def _is_in_its_code(self, path: KeyPath, key: str) -> bool:
         """Whether the file of a section's class holds the key in quotes, which a misspelt one is not."""
-        sources = (file.read_bytes().replace(b"'", b'"') for file in source_files(self._section(path)))
+        files = filter(Path.is_file, source_files(self._section(path)))  # one that was loaded earlier may be gone
+        sources = (file.read_bytes().replace(b"'", b'"') for file in files)
         return any(json.dumps(key).encode() in source for source in sources)
 
     def _keys_of_other_parts(self, path: KeyPath) -> set[str]:
