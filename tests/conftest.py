@@ -78,12 +78,14 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def one_table_of_operators():
-    """torch builds it again for each export to ONNX, which takes longer than a tiny network does."""
+    """torch lists them again for each export to ONNX, which takes longer than a tiny network does."""
     with pytest.MonkeyPatch.context() as patch:
         if sys.modules.get("onnxscript"):  # a collected file has asked for it
+            from torch._export import utils
             from torch.onnx._internal.exporter._registration import ONNXRegistry
 
             patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(functools.cache(ONNXRegistry.from_torchlib)))
+            patch.setattr(utils, "_materialize_cpp_cia_ops", functools.cache(utils._materialize_cpp_cia_ops))
         yield
 
 

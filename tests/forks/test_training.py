@@ -114,7 +114,7 @@ def test_two_ranks_learn_what_one_does_and_resume(fork, is_old):
     fork.train_on_ranks(2, {"task": "whole"})
     torch.testing.assert_close(fork.load("6_G.pth", "whole"), fork.load("6_G.pth", "alone"))
     fork.train_on_ranks(2, {"train.total_iter": 3})
-    fork.start({"nproc": 2}).finish().ok()
+    fork.train_on_ranks(2) if is_old else fork.start({"nproc": 2}).finish().ok()  # spawning is slow, and tried once
     fork.assert_same_run(6)
 
 

@@ -184,7 +184,8 @@ def test_a_probe_leaves_a_foreign_backbone_bit_identical(make, layout):
     torch.save(LAYOUTS[layout](state), project.folder / "foreign.pth.tar")
     project.replace(netG={"net_type": "classifier", "backbone": {**backbone, "frozen": True}})
     project.train({"path.backbone_init_from": "foreign.pth.tar", "train.total_iter": 2}).ok()
-    assert_identical({key: project.load("2_G.pth")[key] for key in state}, state)
+    trained = project.load("2_G.pth")
+    assert_identical({key: trained[key] for key in state}, state)
     encoder = frozen_encoder(project.folder / "foreign.pth.tar", backbone=backbone)
     assert_identical(encoder.backbone.state_dict(), state)
     with pytest.raises(InputError, match="which backbone"):

@@ -12,6 +12,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
 
 import psutil
 import pytest
@@ -23,7 +24,7 @@ from kairkit.core.errors import InputError, RunError
 from kairkit.core.meeting import meet
 from kairkit.run.failures import failures_explained
 from tests.run.test_interruptions import ENDLESS, TROUBLED
-from tests.support.harness import PATIENCE, ROOT, assignments, free_port
+from tests.support.harness import PATIENCE, ROOT, Process, assignments, free_port
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
@@ -53,10 +54,14 @@ class Program:
         pytest.fail(self.text)
 
     def kill(self):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            for process in [self.process, *self.process.children(recursive=True)]:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
+        kill_with_children(self.process)
+
+
+def kill_with_children(parent):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for process in [parent, *parent.children(recursive=True)]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
 
 
 @pytest.fixture
@@ -71,16 +76,21 @@ def start(project):
         yield started
 
 
-def test_a_node_of_torchrun_is_killed_and_restarted(project, start):
+def test_a_node_of_torchrun_is_killed_and_restarted(project, request):
     project.train_on_ranks(2, {**TROUBLED, "task": "whole"})
     meeting = ["--nnodes=2", "--master_addr=127.0.0.1", f"--master_port={free_port()}"]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--max_restarts=1", *meeting]
-    script = [ROOT / "main_train.py", "--opt", "opt.json", *assignments(TROUBLED)]
-    survivor = start(*torchrun, "--node_rank=0", *script)
-    victim = start(*torchrun, "--node_rank=1", *script, TROUBLE="hang 6")
-    victim.wait_for("hanging").kill()
-    restarted = start(*torchrun, "--node_rank=1", *script)
-    assert (survivor.status(), restarted.status()) == (0, 0), survivor.text + restarted.text
+    script = [str(ROOT / "main_train.py"), "--opt", "opt.json", *assignments(TROUBLED)]
+
+    def torchrun(node, **env):
+        words = ["--max_restarts=1", *meeting, f"--node_rank={node}", *script]
+        agent = Process("torch.distributed.run", words, project.folder, env)
+        request.addfinalizer(partial(kill_with_children, psutil.Process(agent.pid)))
+        return agent
+
+    survivor = torchrun(0)
+    kill_with_children(psutil.Process(torchrun(1, TROUBLE="hang 6").wait_for("hanging").pid))
+    restarted = torchrun(1)
+    assert (survivor.finish().status, restarted.finish().status) == (0, 0), survivor.text + restarted.text
     assert "Resuming from step 4" in survivor.text
     project.assert_same_run(8)
 

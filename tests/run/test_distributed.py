@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import sys
 
 import psutil
@@ -12,7 +11,7 @@ import torch
 from kairkit.core import devices
 from kairkit.core.errors import InputError
 from tests.run.test_interruptions import ENDLESS, TROUBLED, WORKERS, assert_all_end, spoilt
-from tests.support.harness import PATIENCE, ROOT, USER, assert_identical, assignments, free_port
+from tests.support.harness import ROOT, USER, Process, assert_identical, assignments, free_port
 from tests.support.setups import BATCHNORM, GAN, SETUPS
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -145,13 +144,7 @@ def note_threads():
     names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
     pathlib.Path(f"threads_{os.environ.get('RANK')}.txt").write_text("".join(names))
 """)  # fmt: skip
-    changes = {"model": "mine.py:ModelPlain", "nproc": 2}
-    subprocess.run(
-        [sys.executable, ROOT / "main_train.py", "--opt", "opt.json", *assignments(changes)],
-        cwd=project.folder,
-        check=True,
-        timeout=PATIENCE,
-    )
+    project.start({"model": "mine.py:ModelPlain", "nproc": 2}).finish().ok()  # the ranks are new interpreters
     assert not any("gloo" in (project.folder / f"threads_{rank}.txt").read_text() for rank in (0, 1))
 
 
@@ -164,16 +157,15 @@ def test_two_nodes_of_torchrun(project):
     rendezvous = ["--nnodes=2", "--nproc_per_node=1", "--master_addr=127.0.0.1", f"--master_port={free_port()}"]
     script = [str(ROOT / "main_train.py"), "--opt", "opt.json", *assignments(SMOOTH)]
     agents = [  # the second is the older launcher, which adds --local-rank
-        subprocess.Popen(
-            [sys.executable, "-m", module, *rendezvous, f"--node_rank={node}", *script], cwd=project.folder
-        )
+        Process(module, [*rendezvous, f"--node_rank={node}", *script], project.folder)
         for node, module in enumerate(["torch.distributed.run", "torch.distributed.launch"])
     ]
     try:
-        assert [agent.wait(PATIENCE) for agent in agents] == [0, 0]
+        for agent in agents:
+            agent.finish().ok()
     finally:
         for agent in agents:
-            agent.terminate()
+            agent.process.terminate()
     assert_equal_within_rounding(project)
 
 

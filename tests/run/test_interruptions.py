@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 
 import psutil
 import pytest
@@ -23,8 +24,18 @@ def spoilt(*steps, **more):
 
 
 def assert_all_end(processes):
-    _, alive = psutil.wait_procs(processes, timeout=3)
-    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+    deadline = time.monotonic() + 3
+    while alive := list(filter(_is_alive, processes)):
+        assert time.monotonic() < deadline, alive
+        time.sleep(0.01)
+
+
+def _is_alive(process):
+    """`psutil.wait_procs` would wait for a zombie, which a container's first process may never reap."""
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 @pytest.mark.parametrize(("name", "status"), [("SIGTERM", 143), ("SIGINT", 130), ("SIGUSR1", 143), ("SIGHUP", 143)])

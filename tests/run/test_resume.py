@@ -8,15 +8,28 @@ import torch
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from kairkit.run.checkpoints import STATE_FORMAT, Checkpoints
-from tests.support.harness import ROOT, USER, assert_identical
+from tests.support.harness import ROOT, USER, Project, assert_identical, draw_photos
 from tests.support.setups import BATCHNORM, SETUPS
 
 posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+TROUBLED = {**BATCHNORM, "model": USER + "Troubled"}
 
 
 def events(run):
     files = sorted(run.glob("events.*"))
     return [(v.tag, e.step) for file in files for e in LegacyEventFileLoader(str(file)).Load() for v in e.summary.value]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """Gives a project copies of runs that many tests start from, each of which is trained once."""
+    source = Project(tmp_path_factory.mktemp("trained"))
+    draw_photos(source.folder / "train", 5)
+    draw_photos(source.folder / "test", 2, seed=1)
+    source.train({"task": "whole"}).ok()
+    source.train({"task": "six", "train.total_iter": 6}).ok()
+    source.train({**TROUBLED, "task": "troubled"}).ok()
+    return lambda project, name, task: shutil.copytree(source.run(name), project.run(task))
 
 
 @pytest.mark.parametrize("setup", SETUPS)
@@ -49,11 +62,10 @@ def test_a_drawn_seed_is_kept(project):
 @posix
 @pytest.mark.parametrize("trouble", ["kill 1", "kill 6", "kill-in-save 2", "kill-in-save 6", "kill-in-validation 4",
                                      "kill-in-validation 8"])  # fmt: skip
-def test_kill_at_any_moment(project, trouble):
-    setup = {**BATCHNORM, "model": USER + "Troubled"}
-    project.train({**setup, "task": "whole"}).ok()
-    assert project.start(setup, env={"TROUBLE": trouble}).finish().status == -signal.SIGKILL
-    project.train(setup).ok()
+def test_kill_at_any_moment(project, trained, trouble):
+    trained(project, "troubled", "whole")
+    assert project.start(TROUBLED, env={"TROUBLE": trouble}).finish().status == -signal.SIGKILL
+    project.train(TROUBLED).ok()
     project.assert_same_run(8)
     assert project.metrics() == project.metrics(task="whole")
     assert events(project.run()) == events(project.run("whole"))
@@ -72,9 +84,9 @@ def flip_a_bit(path):
 
 @pytest.mark.parametrize("damage", [cut_off, flip_a_bit, os.remove])
 @pytest.mark.parametrize("name", ["6_G.pth", "6_optimizerG.pth", "6_state.pth"])
-def test_a_damaged_checkpoint_is_passed_over_and_kept(project, damage, name):
-    project.train({"task": "whole"}).ok()
-    project.train({"train.total_iter": 6}).ok()
+def test_a_damaged_checkpoint_is_passed_over_and_kept(project, trained, damage, name):
+    trained(project, "whole", "whole")
+    trained(project, "six", "run")
     damage(project.models() / name)
     remains = {path.name: path.read_bytes() for path in project.models().glob("6_*")}
     text = project.train().ok().text
@@ -95,9 +107,9 @@ def test_a_run_without_a_usable_checkpoint_stops_every_time(project, damage):
 
 
 @pytest.mark.parametrize("damage", [cut_off, os.remove])
-def test_the_mark_of_the_folder_can_be_lost(project, damage):
-    project.train({"task": "whole"}).ok()
-    project.train({"train.total_iter": 6}).ok()
+def test_the_mark_of_the_folder_can_be_lost(project, trained, damage):
+    trained(project, "whole", "whole")
+    trained(project, "six", "run")
     damage(project.models() / "run.json")
     project.train().ok()
     project.assert_same_run(8)
@@ -139,8 +151,6 @@ def test_a_newer_format_is_refused_and_left_alone(project):
 
 @pytest.mark.parametrize("name", ["format_1_task", *(f"format_{number}" for number in range(1, STATE_FORMAT + 1))])
 def test_the_stored_run_of_each_format_resumes(tmp_path, name):
-    from tests.support.harness import Project
-
     stored = ROOT / "tests" / "stored_runs" / name
     shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
     project = Project(tmp_path, json.loads((stored / "opt.json").read_text()))

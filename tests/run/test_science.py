@@ -59,7 +59,7 @@ def test_stacks_train_page_by_page_and_the_weights_keep_the_range(project):
     for side in "HL":
         stack = write_stack(project, f"{side}/a.tif", numbers((12, 24, 24), "uint16") >> 4, imagej=True)
     pairs(project, data_range=4095)
-    workers = {"datasets.train.dataloader_num_workers": 2, "datasets.train.dataloader_start_method": "spawn"}
+    workers = {"datasets.train.dataloader_num_workers": 1, "datasets.train.dataloader_start_method": "spawn"}
     assert "Number of train images: 12" in project.train({"task": "whole"}).ok().text
     project.train({"train.total_iter": 3, **workers}).ok()
     project.train().ok()

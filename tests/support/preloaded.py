@@ -1,18 +1,17 @@
 """What the fork server imports once, so that no process which forks from it has to."""
 
 import gc
+import importlib
 
-import tensorboardX  # noqa: F401
-import torch._dynamo  # noqa: F401
-import torchvision  # noqa: F401
+from PIL import Image
 
-import kairkit.bridge
-import kairkit.main_train
-import kairkit.models.model_plain
-import kairkit.run.folder
-import kairkit.run.launch
-import kairkit.run.progress
-import kairkit.run.validation  # noqa: F401
-import tests.support.harness  # noqa: F401
+LIBRARIES = ("torch._dynamo", "torchvision", "tensorboardX", "filelock", "psutil")
+OURS = (
+    *("bridge", "main_train", "run.folder", "run.launch", "run.progress", "run.validation"),
+    *("data.dataset_dncnn", "models.model_plain", "models.network_dncnn"),
+)
 
+for name in (*LIBRARIES, *(f"kairkit.{name}" for name in OURS), "tests.support.harness"):
+    importlib.import_module(name)
+Image.init()
 gc.freeze()  # or a child's first full pass would copy every page
