@@ -113,7 +113,7 @@ def build(
     opt["meta"] = dict_to_nonedict(getattr(train_set, "meta", None) or {})
     loader.plan(opt["train"], position)
 
-    test_loaders = testing_sets(opt, train_set)
+    test_loaders = testing_sets(opt)
     seed_generators(seed, "model")
     return define_Model(opt), loader, test_loaders
 

@@ -1,6 +1,8 @@
 """Images that a CSV file sorts into classes."""
 
+import logging
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,6 +10,8 @@ from collections.abc import Sequence
 from kairkit.core.errors import InputError, did_you_mean, some
 from kairkit.media.csv_files import Row, read_csv
 from kairkit.media.listing import list_images
+
+logger = logging.getLogger("train")
 
 
 def read_labels(
@@ -17,16 +21,30 @@ def read_labels(
     images = list_images(root)
     find, listed = _Finder(root, images), dict[str, str]()
 
-    def parse(row: Row) -> None:
-        file, name = find(row.cells[columns[0]]), unicodedata.normalize("NFC", row.cells[columns[1]])
+    def parse(row: Row) -> bool:
+        file, name = find(row.cells[columns[0]]), _class_name(row.cells[columns[1]], classes or ())
         if classes and name not in classes:
             hint = did_you_mean(name, classes, f"Its classes are {some(classes, 10)}.")
             raise ValueError(f'the model does not know the class "{name}".{hint}')
         if listed.setdefault(file, name) != name:
             raise ValueError(f'{file} is "{name}" here and "{listed[file]}" above. An image has one class.')
+        return "probability" in row.cells
 
-    read_csv(path, columns, parse, advice="If the two columns have other headings, give those in label_columns.")
+    advice = "If the two columns have other headings, give those in label_columns."
+    if any(read_csv(path, columns, parse, ["probability"], advice=advice)):
+        logger.warning(
+            f"{path} looks like predictions, which --input may replace. To keep it, delete the probabilities."
+        )
     return {file: listed[file] for file in images if file in listed}, list(classes or _classes(path, listed))
+
+
+def _class_name(cell: str, known: Sequence[str]) -> str:
+    """A spreadsheet may write 3 as 3.0, and leaves the errors of its formulas in the file."""
+    if cell in known:
+        return cell
+    if re.fullmatch(r"#(N/[AV]|[A-Z/0]+[!?])", cell):
+        raise ValueError(f"{cell} is a formula's error, and no class. Fill it in, or remove the row.")
+    return re.sub(r"^([0-9]+)[.,]0{1,2}$", r"\1", unicodedata.normalize("NFC", cell))
 
 
 def _classes(path: str, listed: dict[str, str]) -> list[str]:

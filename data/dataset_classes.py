@@ -27,7 +27,7 @@ from kairkit.media.preparation import (
 
 from .class_labels import read_labels
 from .dataset_base import FileDataset, FileOptions, Roots, Sample
-from .holdout import held_out
+from .holdout import held_out, marks_of, warn_of_training_files
 
 
 def _rising(shares: tuple[float, float]) -> tuple[float, float]:
@@ -147,11 +147,15 @@ class DatasetClasses(FileDataset):
         self.items, classes = self._list(trained_on or self.options.classes)
         self.meta: dict[str, Any] = {"classes": classes, "preparation": preparation_of(opt)}
         if share := self.options.holdout:
-            self.items = self._own_side(share)
+            self.items = self._own_side(share, set(classes))
             self.meta["holdout"] = share
         self.items = [self.items[item] for item in self.usable_items()]
+        files = list(dict.fromkeys(file_of(page) for page, _ in self.items))
         if self.training:
-            self.meta["class_sizes"] = class_sizes(self.items, classes)
+            self.meta |= {"class_sizes": (sizes := class_sizes(self.items, classes)), "files_seen": marks_of(files)}
+            logger.info(f"Classes: {some((f'{name} ({size:,})' for name, size in zip(classes, sizes)), 20)}")
+        else:
+            warn_of_training_files(files, (opt.get("meta") or {}).get("files_seen") or ())
         self.augmentations = _augmentations(self.options) if self.training else []
 
     @staticmethod
@@ -180,14 +184,14 @@ class DatasetClasses(FileDataset):
             raise InputError(f'dataroot: holds just one class, "{classes[0]}". Name the folder above the classes.')
         return items, classes
 
-    def _own_side(self, share: float) -> list[tuple[str, int]]:
+    def _own_side(self, share: float, classes: set[str]) -> list[tuple[str, int]]:
         """A class's folder is no part of a name, so that a file keeps its side when its label is corrected."""
         if share > (trained_with := (self.opt.get("meta") or {}).get("holdout") or 1):
             raise InputError(f"holdout: is {share}, but training held out {trained_with}, and has seen the others.")
         files = {}
         for page, label in self.items:
-            name = self._under_root(file_of(page))
-            files[file_of(page)] = label, name if self.options.labels else name.partition("/")[2]
+            folder, _, rest = (name := self._under_root(file_of(page))).partition("/")
+            files[file_of(page)] = label, rest if folder in classes else name
         held = held_out(files, share)
         if self.training:
             logger.info(f"{len(held):,} of {len(files):,} files are held out, for a test set with the same dataroot.")

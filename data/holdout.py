@@ -1,20 +1,23 @@
-"""Splitting one set of files into those for training and those held out, by their names alone."""
+"""Keeping test files apart from training: one folder split by its files' names, and a check for any that are shared."""
 
+import hashlib
 import logging
 import math
 import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kairkit.core.errors import some
 from kairkit.core.seed import derive_seed
-from kairkit.stream.identity import places_of
+from kairkit.stream.identity import excerpt, places_of
 
+from .dataset_base import even_spread
 from .select_dataset import DATASETS
 
+_MARKED = 32
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _LAST_NUMBER = re.compile(r"(.*?)([0-9]{1,9})([^0-9]*)", re.DOTALL)
 
@@ -40,30 +43,39 @@ def _place(name: str) -> float:
     return (derive_seed("holdout", before, after) % 2**32 / 2**32 + int(number) * _GOLDEN) % 1
 
 
-def with_holdout(blocks: Mapping[str, Any], name: str) -> Any:
+def completed_block(blocks: Mapping[str, Any], name: str) -> Any:
     """The block of this name. A test set on the training set's own files is the share that training holds out."""
     block, train = blocks[name], blocks.get("train") or {}
     if name == "train" or not all(DATASETS.built_in(b.get("dataset_type")) == "classes" for b in (block, train)):
         return block
-    inherited = {key: train.get(key) for key in ("labels", "label_columns", "holdout") if block.get(key) is None}
-    split = type(block)(block, **inherited)
-    return split if train.get("holdout") and _places(split) == _places(train) else block
+
+    def taking(*keys: str) -> Any:
+        return type(block)(block, **{key: train[key] for key in keys if train.get(key) and not block.get(key)})
+
+    split = taking("label_columns", "labels", "holdout")
+    return split if _places(split) == _places(train) else taking("label_columns")
 
 
-def warn_of_shared_files(train_set: Any, test_sets: Mapping[str, Any]) -> None:
-    """For sets with classes. A restorer may well be tested on the photos that it trains on, with other noise."""
-    for name, test_set in test_sets.items():
-        if shared := sorted(_labelled_files(test_set) & _labelled_files(train_set)):
-            logger.warning(
-                f"datasets.{name} has {len(shared):,} files that training sees too, so its scores will be too high: "
-                f"{some(shared, 2)}. To split one folder, set datasets.train.holdout."
-            )
+def marks_of(files: Sequence[str]) -> list[list[Any]]:
+    """The size and a digest of a few training files, by which a test set knows them in any folder."""
+    return [[size, _digest(file)] for file in even_spread(files, _MARKED) if (size := _size(file))]
 
 
-def _labelled_files(dataset: Any) -> set[str]:
-    if not all(hasattr(dataset, name) for name in ("targets", "n_items", "files")):
-        return set()
-    return {os.path.abspath(path) for item in range(dataset.n_items) for path in dataset.files(item)}
+def warn_of_training_files(files: Sequence[str], marks: Sequence[Sequence[Any]]) -> None:
+    sizes, digests = ({mark[part] for mark in marks} for part in (0, 1))
+    if marks and (seen := [file for file in files if _size(file) in sizes and _digest(file) in digests]):
+        logger.warning(
+            f"This test set has files that training has seen, such as {some(seen, 2)}, so its scores are too high. To "
+            "test on a share of the training folder, set datasets.train.dataroot and datasets.train.holdout too."
+        )
+
+
+def _size(file: str) -> int | None:
+    return os.path.getsize(file) if os.path.isfile(file) else None  # a database's entry is none
+
+
+def _digest(file: str) -> str:
+    return hashlib.sha256(excerpt(file)).hexdigest()[:16]
 
 
 def _places(block: Mapping[str, Any]) -> list[str]:

@@ -11,7 +11,7 @@ from kairkit.core.project import project_of
 from kairkit.core.seed import seed_generators
 from kairkit.stream.loaders import Batch, LoaderOptions, TestLoader, TrainLoader
 
-from .holdout import warn_of_shared_files, with_holdout
+from .holdout import completed_block
 from .project_dataset import ProjectDataset
 from .select_dataset import DATASETS, define_Dataset
 from .video_overlap import warn_of_shared_clips
@@ -36,7 +36,7 @@ def dataset_declarations(names: Iterable[str]) -> Iterator[Declaration]:
 
 def build_dataset(opt: Mapping[str, Any], name: str, seed: int = 0, *, survey: bool = True) -> Any:
     """The dataset of `datasets.<name>`. A test set is handed the training set's `meta`."""
-    block = with_holdout(opt["datasets"], name)
+    block = completed_block(opt["datasets"], name)
     seed_generators(seed, "dataset", name)
     try:
         if folder := project_of(opt):
@@ -57,14 +57,13 @@ def _advice_on_roots(name: str, block: Mapping[str, Any]) -> str:
     return f" Set {' and '.join(missing)}." if missing else ""
 
 
-def testing_sets(opt: Mapping[str, Any], train_set: object = None) -> dict[str, TestLoader]:
+def testing_sets(opt: Mapping[str, Any]) -> dict[str, TestLoader]:
     """A loader for every dataset that is not for training."""
     blocks = {name: block for name, block in opt["datasets"].items() if block["phase"] != "train"}
-    datasets = {name: build_dataset(opt, name) for name in blocks}
+    loaders = {name: TestLoader(build_dataset(opt, name), block) for name, block in blocks.items()}
     if opt.get("is_train"):
-        warn_of_shared_clips(opt["datasets"], datasets)
-        warn_of_shared_files(train_set, datasets)
-    return {name: TestLoader(datasets[name], block) for name, block in blocks.items()}
+        warn_of_shared_clips(opt["datasets"], {name: loader.dataset for name, loader in loaders.items()})
+    return loaders
 
 
 def check_datasets(opt: Mapping[str, Any]) -> None:

@@ -14,7 +14,7 @@ from models.select_network import define_G
 class DatasetMasks(torch.utils.data.Dataset):
     def __init__(self, opt: dict) -> None:
         self.opt, self.meta = opt, opt["meta"] or {"classes": opt["classes"], "void": opt["void"]}
-        self.masks, self.images = list_pairs(opt["dataroot_H"], opt["dataroot_L"])
+        self.masks, self.images = list_pairs(opt["dataroot_H"], opt["dataroot_L"], opt["pair_by"] or "name")
 
     def __len__(self) -> int:
         return len(self.images)
@@ -46,11 +46,12 @@ class ModelSegment(ModelBase):
         mask, numbers = self.batch["mask"], torch.arange(self.E.shape[1], device=self.device)[:, None]
         true, found = mask[mask >= 0] == numbers, self.E.argmax(1)[mask >= 0] == numbers  # classes x pixels
         both, either = (true & found).sum(1), (true | found).sum(1)
-        return {"accuracy": 100 * both.sum() / true.sum(), "both": both[None], "either": either[None]}
+        return {"miou": 100 * (both / either).nanmean(), "both": both[None], "either": either[None]}
 
     def summarize_scores(self, items: list[dict]) -> dict:
         iou = 100 * sum(item["both"] for item in items) / sum(item["either"] for item in items)
-        return {"miou": iou.nanmean().item(), "iou": dict(zip(self.opt["meta"]["classes"], iou.tolist()))}
+        table, doubt = dict(zip(self.opt["meta"]["classes"], iou.tolist())), "Some classes are in no mask."
+        return {"miou": iou.nanmean().item(), "iou": table, "warning": doubt if iou.isnan().any() else None}
 
     def is_higher_better(self, figure: str) -> bool:
         return True

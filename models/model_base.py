@@ -148,7 +148,7 @@ class ModelBase(ABC):
 
     def load_frozen(self, path: str, network: nn.Module | None = None) -> nn.Module:
         """A trained network that never changes, on the device. Without `network`, it is built as its file says."""
-        return self.model_to_device(freeze(loading.trained_network(path, network)))
+        return self.model_to_device(freeze(loading.trained_network(path, network, self.opt)))
 
     def define_E(self) -> None:
         """Make `netE`, if the options ask for an average and there is none yet."""
@@ -264,7 +264,7 @@ class ModelBase(ABC):
 
     def current_scores(self) -> dict[str, Any]:
         """The figures of the last `test`, the deciding one first: PSNR and SSIM for pictures, and the losses."""
-        return {**protocol.score_visuals(self.current_visuals() or {}, self.opt, self.device), **self._test_losses}
+        return protocol.with_losses(self.current_visuals() or {}, self._test_losses, self.opt, self.device)
 
     def summarize_scores(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         """A test set's figures from those of its samples. A tensor is shown as a picture, and a dict as a table."""

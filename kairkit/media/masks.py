@@ -19,10 +19,12 @@ def read_mask(path: StrPath, size: tuple[int, ...], classes: int, void: int | No
         indices = image.indices() if isinstance(image, PillowFile) else None
         pixels = image.read(0).pixels if indices is None else indices
         if image.n_pages > 1 or (pixels != pixels[..., :1]).any() or (pixels % 1).any():
-            raise InputError(f"{path} is no mask: that is one grey or palette image, whose values are class numbers.")
+            raise InputError(f"{path} is no mask: save it as one grey or palette image, with the classes' numbers.")
     if pixels.shape[:2] != tuple(size[:2]):
         raise InputError(f"{path} is {pixels.shape[1]}x{pixels.shape[0]}, but its image is {size[1]}x{size[0]}.")
     mask = pixels[..., :1].astype(np.int32)
+    if classes == 2 and void != 255 and np.isin(mask, (0, 255)).all():  # black and white
+        return mask // 255
     if (strays := mask[((mask < 0) | (mask >= classes)) & (mask != void)]).size:
         raise InputError(
             f"{path} holds the value {strays.max()}, but the classes are 0 to {classes - 1}. Number them so, or if "

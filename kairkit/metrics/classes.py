@@ -45,7 +45,7 @@ def summarize_classes(items: Sequence[Mapping[str, Any]], classes: Sequence[str]
     if len(predicted) == 1 < len(totals):
         summary["warning"] = (
             f'The model calls all {len(items):,} samples "{min(predicted)}", though they are of {len(totals):,} '
-            "classes. If that lasts, train for longer or at another rate, and with classes of unlike sizes set "
+            "classes. If that lasts, train for longer or at another rate. Classes of unlike sizes also need "
             "datasets.train.dataloader_balanced."
         )
     if len(classes) <= _MOST_CLASSES_IN_MATRIX:

@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Annotated, Any
 
 import torch
+import torch.nn.functional as F
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 from torch import Tensor
 
@@ -19,6 +20,8 @@ from kairkit.media.resize import imresize
 from kairkit.metrics.select import METRICS, PerceptualOptions, figure_name, image_scores, metric_named, scoring_depths
 
 Metric = Annotated[str, METRICS]
+
+_CLIPPED = "clipped_target"
 
 
 class TestOptions(PerceptualOptions):
@@ -91,6 +94,18 @@ def score_visuals(
     return scores
 
 
+def with_losses(
+    visuals: Mapping[str, Any], losses: Mapping[str, Any], opt: Mapping[str, Any], device: torch.device
+) -> dict[str, Any]:
+    """`score_visuals`, then the losses. They come first, and so decide, if the target is no picture in [0, 1]."""
+    scores, H = score_visuals(visuals, opt, device), visuals.get("H")
+    if scores and isinstance(H, Tensor) and H.ndim == 3 and EIGHT_BITS in scoring_depths():
+        least, most = F.adaptive_avg_pool2d(H.float(), 4).aminmax()  # noise averages out
+        if (least < -0.25 or most > 1.25) and (opt.get("test") or {}).get("quantize") is not False:
+            return {**losses, **scores, **losses, _CLIPPED: f"{H.min():.3g} to {H.max():.3g}"}
+    return {**scores, **losses}
+
+
 def higher_is_better(figure: str, opt: Mapping[str, Any]) -> bool | None:
     """What the metric of this name says. None for any other figure."""
     names = (opt.get("test") or {}).get("metrics") or ()
@@ -107,7 +122,12 @@ def higher_is_better(figure: str, opt: Mapping[str, Any]) -> bool | None:
 
 
 def notices_of_missing_scores(items: Sequence[Mapping[str, Any]], opt: Mapping[str, Any]) -> Iterator[str]:
-    """For the metrics that the options ask for by name. A task of the user's may mean others by that key."""
+    """Of clipped targets, and of metrics that are asked for by name. A user's task may mean others by that key."""
+    if clipped := next((item for item in items if _CLIPPED in item), None):
+        yield (
+            f"The target of {clipped['name']} spans {clipped[_CLIPPED]}, but the scores of pictures clip to [0, 1], so "
+            "they are wrong. Set test.quantize to false, or give the task its own current_scores()."
+        )
     names = test.get("metrics") if isinstance(test := opt.get("test"), Mapping) else None
     for name in (name for name in (names if isinstance(names, list) else ()) if str(name) in METRICS.entries):
         if lacking := [item["name"] for item in items if name not in item]:

@@ -177,6 +177,11 @@ def evaluate(
     return results
 
 
+def title_of(item: Item) -> str:
+    """A task may give a `file` that says more than the bare name."""
+    return file if isinstance(file := item.get("file"), str) else str(item["name"])
+
+
 def given_pictures(rounds: Iterable[Mapping[str, Any] | None]) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
     """For batches of one sample: its name as `evaluate` gives it, and its `L` and `H` in 8 bit, if they are images."""
     seen: Counter[str] = Counter()

@@ -13,7 +13,7 @@ from kairkit.core.errors import InputError
 from kairkit.weights.description import spec_differences
 
 DERIVED_KEY = re.compile(r"opt_path|num_gpu|kairkit_project|task|path\.(root|task|log|options|models|images)")
-_FIXED = re.compile(r"model|train\.\w+_optimizer_(type|wd_skip_norm_bias)")
+_FIXED = re.compile(r"model|datasets\.train\.holdout|train\.\w+_optimizer_(type|wd_skip_norm_bias)")
 _OWN_RATE = re.compile(r"train\.(backbone|fix)_lr_mul")  # other than 1, it gives the optimiser further groups
 
 logger = logging.getLogger("train")

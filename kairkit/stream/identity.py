@@ -29,7 +29,7 @@ def files_of(dataset: Any, block: Mapping[str, Any]) -> dict[str, Any]:
     names = (next((p[len(f) :] for f in folders if p.startswith(f)), None) or os.path.basename(p) for p in paths)
     digest = hashlib.sha256("\0".join(names).replace(os.sep, "/").encode(errors="surrogatepass"))
     for path in (*filter(os.path.isfile, places), *paths[:: -(-len(paths) // _FILES_READ) or 1]):
-        digest.update(_excerpt(path))
+        digest.update(excerpt(path))
     return {"count": len(dataset), "digest": digest.hexdigest()}
 
 
@@ -65,7 +65,7 @@ def _places(key: str, value: Any) -> Iterator[str]:
             yield text
 
 
-def _excerpt(path: str) -> bytes:
+def excerpt(path: str) -> bytes:
     """The size and the middle of a file, or the names in a folder of frames."""
     with suppress(OSError, InputError):
         if os.path.isdir(path):

@@ -12,7 +12,7 @@ from torch import nn
 
 from kairkit.config.schema import Block, Options
 from kairkit.config.user_code import is_reference, names_own_task, references_in
-from kairkit.core.errors import InputError
+from kairkit.core.errors import InputError, some
 from kairkit.engine.discovery import networks
 from kairkit.engine.state import TaskState
 from kairkit.engine.trained_state import take_up
@@ -97,11 +97,8 @@ def load_networks(task: LoadedTask) -> None:
             task.load_network(paths["init_from"], network, param_key=key)
         elif label == "G" and paths.get("backbone_init_from"):
             _start_backbone(bare(network), paths["backbone_init_from"])
-        elif label == "G" and _stays_random(bare(network)) and not task.state.resuming:
-            logger.warning(
-                "netG.backbone is frozen with random weights, which only a control wants. "
-                "Name trained ones in path.backbone_init_from."
-            )
+        elif label == "G" and not task.state.resuming:
+            _warn_of_random_backbone(bare(network), task.opt_train)
     if hasattr(task, "netE"):
         if any(getattr(bare(network), "batchnorm_folded", False) for network in (task.netG, task.netE)):
             task.merge_bnorm_test()
@@ -158,14 +155,18 @@ def _load_the_rest(task: LoadedTask, path: Path) -> None:
     take_up(task, state, path.parent, path)
 
 
-def trained_network(name: str, network: nn.Module | None) -> nn.Module:
+def trained_network(name: str, network: nn.Module | None, opt: Mapping[str, Any]) -> nn.Module:
     """With the weights of a file or an address. By default it is the network that they describe, or that fits them."""
     if not name:
         raise InputError("load_frozen() got no file of weights. Set the option that names it.")
     path = local_file(name, bare_names=True)
+    weights = read_weights(path)
+    description = weights.description or {}
+    theirs, ours = ((side.get("meta") or {}).get("classes") for side in (description, opt))
+    if theirs and ours and theirs != ours:
+        logger.warning(f"The outputs of {path} stand for {some(theirs)}, but this run's classes are {some(ours)}.")
     if network is None:
-        weights = read_weights(path)
-        section = (weights.description or {}).get("options", {}).get("netG")
+        section = description.get("options", {}).get("netG")
         if reference := next(references_in(section or {}), None):
             raise InputError(f"{path} needs {reference}, and code is never run on a file's word. Pass the network too.")
         section = section or inferred_section(weights.tensors, path)
@@ -225,8 +226,16 @@ def _start_backbone(network: nn.Module, source: str) -> None:
         raise InputError(f"path.backbone_init_from: {error}") from error
 
 
-def _stays_random(network: nn.Module) -> bool:
+def _warn_of_random_backbone(network: nn.Module, opt_train: Mapping[str, Any]) -> None:
     section = getattr(network, "spec", {}).get("backbone")
     if not isinstance(section, Mapping) or is_reference(str(section.get("name"))):  # a user's may load its own weights
-        return False
-    return bool(section.get("frozen")) and not any(getattr(part, "pretrained", False) for part in network.modules())
+        return
+    if any(getattr(part, "pretrained", False) for part in network.modules()):
+        return
+    remedy = "Name trained ones in path.backbone_init_from."
+    if section.get("frozen"):
+        logger.warning(f"netG.backbone is frozen with random weights, which only a control wants. {remedy}")
+    elif opt_train.get("backbone_keep_statistics"):
+        logger.warning(
+            f"train.backbone_keep_statistics is for a trained backbone, but its weights are random. {remedy}"
+        )

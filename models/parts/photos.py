@@ -51,7 +51,7 @@ class PhotoTask(ComparedTask, Protocol):
 
 def restore_photos(task: PhotoTask, request: Request, restore: Restore | None = None) -> int:
     """Write `restore`'s result for each photo and each frame of a video. By default that is `input_to_result`'s."""
-    output = _output_folder(request)
+    output = request.output_folder
     restore, channels = restorer(task, restore)
     with task.evaluating():
         return restore_files(
@@ -68,7 +68,7 @@ def restore_photos(task: PhotoTask, request: Request, restore: Restore | None = 
 
 def restore_clips(task: PhotoTask, request: Request, clip_restorer: ClipRestorer) -> int:
     """Write the result for each video and each folder of frames. The restorer takes three channels."""
-    output = _output_folder(request)
+    output = request.output_folder
     with task.evaluating():
         return restore_clip_files(
             clip_restorer,
@@ -78,12 +78,6 @@ def restore_clips(task: PhotoTask, request: Request, clip_restorer: ClipRestorer
             skip_existing=request.skip_existing,
             strip_metadata=request.strip_metadata,
         )
-
-
-def _output_folder(request: Request) -> str:
-    if request.output is None:
-        raise InputError("--input needs --output, the folder for the results.")
-    return request.output
 
 
 def clip_restorer_in_memory(task: PhotoTask, clip_restorer: ClipRestorer) -> Callable[[Any], Any]:

@@ -34,7 +34,7 @@ def test_rows_name_files_as_people_type_them(folder):
 
 
 def test_other_headings_numbered_classes_and_unlisted_files(folder):
-    text = "id;notes;breed\na/1.png;;10\na/2.png;;9\n"
+    text = "id;notes;breed\na/1.png;;10,0\na/2.png;;9\n"
     assert listed(folder, text, label_columns=["id", "breed"]) == (["9", "10"], {"a/1.png": 1, "a/2.png": 0})
 
 
@@ -46,6 +46,7 @@ def test_other_headings_numbered_classes_and_unlisted_files(folder):
         ("file,class\n1.png,cat", {}, 'line 2: "1.png" may be'),
         ("file,class\na/2.png,cat\n2,dog", {}, 'line 3: .* "dog" here and "cat" above'),
         ("file,class\na/1.png,cat\na/2.png,Cat", {}, '"Cat" and "cat"'),
+        ("file,class\na/1.png,cat\na/2.png,#N/A", {}, "line 3: #N/A is a formula's error"),
         ("file,class\na/1.png,cat\na/2.png,cat", {}, "just one class"),
         ("file,class\na/1.png,cats", {"meta": {"classes": ["cat", "dog"]}}, 'line 2: .*"cats".*"cat"'),
         ("file,class\na/1.png,cat", {"dataroot": ["a", "b"]}, "one folder"),

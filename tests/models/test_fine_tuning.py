@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 import torch
 
+import kairkit
 from kairkit.metrics.classes import summarize_classes
 from kairkit.stream.sampler import BalancedStream
 from tests.models.test_classify import OPTIONS, draw_classes
@@ -124,14 +125,17 @@ def test_a_network_without_a_backbone_refuses_its_keys(project):
 
 def test_one_folder_is_split_and_a_shared_one_is_noticed(project):
     same = STEPS | {"datasets.test.dataroot": "./train/"}
-    assert "has 12 files that training sees too" in project.train(same, "--check").ok().text
+    assert "training has seen" in project.train(same, "--check").ok().text
     split = same | {"datasets.train.holdout": 0.25}
     text = project.train(split).ok().text
     held = project.scores(split)["items"]
-    assert "training sees too" not in text and f"{len(held)} of 12 files are held out" in text
+    assert "training has seen" not in text and f"{len(held)} of 12 files are held out" in text
     assert f"Number of train images: {12 - len(held)}," in text and len({item["label"] for item in held}) == 3
     project.test(split | {"datasets.train.holdout": 0.5}).refused("training held out 0.25")
+    project.train(split | {"datasets.train.holdout": 0.5}).refused("holdout was 0.25")
     assert len(project.scores(split | {"datasets.test.dataroot": "val"})["items"]) == 9
+    shutil.copytree(project.folder / "train", project.folder / "copy")
+    assert "training has seen" in project.test({"datasets.test.dataroot": "copy"}).ok().text
 
 
 def test_corrected_predictions_are_labels_for_the_next_run(project):
@@ -139,9 +143,20 @@ def test_corrected_predictions_are_labels_for_the_next_run(project):
     project.test(None, "--input", "val", "--output", "labels.csv").ok()
     listed = {f"datasets.{name}.dataroot": "val" for name in ("train", "test")}
     listed |= {"task": "next", "datasets.train.labels": "labels.csv", "datasets.train.holdout": 0.3}
-    project.train(STEPS | listed).ok()
+    assert "--input may replace" in project.train(STEPS | listed).ok().text
     items = project.scores(listed)["items"]
+    assert items == project.scores(listed | {"datasets.train.labels": None})["items"]
     assert 3 <= len(items) <= 6 and all(item["file"].startswith(item["label"]) for item in items)
+
+
+def test_a_teacher_of_other_classes_is_named(project, caplog):
+    project.train({"train.total_iter": 1}).ok()
+    project.train({"train.total_iter": 1, "task": "other", "datasets.train.classes": ["red", "green", "blue"]}).ok()
+    task = kairkit.load(project.models() / "1_G.pth").task
+    assert task.load_frozen(project.models() / "1_G.pth")(torch.rand(1, 3, 16, 16)).shape == (1, 3)
+    assert "stand for" not in caplog.text
+    task.load_frozen(project.models("other") / "1_G.pth")
+    assert "stand for red, green" in caplog.text
 
 
 def test_the_scores_of_an_unbalanced_set_by_hand():
@@ -175,5 +190,5 @@ def test_the_recipe_needs_only_data_size_and_backbone(project):
     changes |= {"datasets.train.image_size": 16, "netG.backbone": {"name": "convnet", "widths": [32]}}
     changes |= {"datasets.train.dataloader_num_workers": 0}
     recipe = ROOT / "options/classify/finetune.json"
-    project.train(changes, opt=recipe).ok()
+    assert "its weights are random" in project.train(changes, opt=recipe).ok().text
     assert project.scores(changes, opt=recipe)["mean"]["balanced_accuracy"] == 100

@@ -11,13 +11,14 @@ from kairkit.core.errors import InputError
 from kairkit.media.imageio import read_image
 from kairkit.media.masks import UNLABELLED, read_mask
 from models.select_network import build_network
-from tests.support.harness import ROOT, Project
+from tests.support.harness import ROOT, Project, draw_photos
 
 SEGMENT, DISTIL = (ROOT / "examples" / f"{name}.json" for name in ("segment", "distil"))
 COLOURS = np.array([(30, 30, 30), (220, 40, 40), (40, 40, 220)])
 SMALL = {
     "netG.nc": [8, 8, 8, 8],
     "datasets.train.H_size": 16,
+    "datasets.train.void": 255,
     "datasets.train.dataloader_batch_size": 4,
     "train.G_optimizer_lr": 1e-2,
     "train.manual_seed": 0,
@@ -114,8 +115,15 @@ def test_a_mask_is_read_or_refused(tmp_path, pixels, expected):
             read_mask(tmp_path / "mask.png", (1, 3, 3), 3, void=9)
 
 
+def test_black_and_white_are_two_classes_unless_white_is_void(tmp_path):
+    Image.fromarray(np.array([[0, 255]], np.uint8)).save(path := tmp_path / "mask.png")
+    assert [read_mask(path, (1, 2), 2, void).ravel().tolist() for void in (None, 255)] == [[0, 1], [0, UNLABELLED]]
+
+
 OWN = """
 import torch
+from models.model_base import ModelBase
+from models.select_network import define_G
 from models.model_plain import ModelPlain
 
 class Flow(ModelPlain):
@@ -135,6 +143,15 @@ class Noisier(ModelPlain):
     def compute_losses(self):
         self.E = self.netG(self.L + torch.randn_like(self.L)).clamp(0, 1)
         return {"G_loss": self.pixel_loss()}
+
+class Depth(ModelBase):
+    def __init__(self, opt):
+        super().__init__(opt)
+        self.netG = self.model_to_device(define_G(opt))
+
+    def compute_losses(self):
+        self.E, self.H = self.netG(self.batch["L"]), 2 + 8 * self.batch["H"]
+        return {"depth_loss": (self.E - self.H).abs().mean()}
 
 class Masked(ModelPlain):
     def compute_losses(self):
@@ -158,11 +175,58 @@ def test_training_another_result_than_validation_runs_is_noticed(project, task, 
     assert text.count("trains an E that is not netG's output") == warnings
 
 
+def test_a_target_that_scores_would_clip_is_named_and_the_loss_decides(project):
+    changes = {"model": "own.py:Depth", "train.total_iter": 4, "test.metrics": ["psnr"]}
+    project.write("own.py", OWN)
+    text = project.train(changes).ok().text
+    assert "clip to [0, 1]" in text and "not a key" not in text
+    assert next(iter(project.scores(changes)["mean"])) == "depth_loss"
+    assert "clip to" not in project.test(changes | {"test.quantize": False}).ok().text
+
+
 def test_the_entries_of_a_batch_are_told(project):
     entries = "L (6 x 1 x 16 x 16 float32)"
     assert entries in project.train(None, "--check").ok().text
     project.write("own.py", OWN)
     project.train({"model": "own.py:Masked"}).refused("own.py, line", "has no 'mask'", entries)
+
+
+FLOW = """
+import torch
+from models.model_base import ModelBase
+from models.select_network import define_G
+{manual}
+class Task(ModelFlow):
+    def __init__(self, opt):
+        super().__init__(opt)
+        self.netG = self.model_to_device(define_G(opt))
+
+    def compute_losses(self):
+        return dict(G_loss=self.netG(*[self.batch["H"].repeat(1, 3, 1, 1)] * 2).abs().mean())
+
+class Net(torch.nn.Conv2d):
+    def __init__(self):
+        super().__init__(6, 2, 1)
+
+    def forward(self, *frames):
+        return super().forward(torch.cat(frames, 1))
+"""
+
+
+def test_the_manuals_task_for_pairs_of_files(project, monkeypatch):
+    page = (ROOT / "docs/new-task.md").read_text(encoding="utf-8")
+    project.write(
+        "flow.py", FLOW.format(manual=next(b for b in page.split("```") if "ModelFlow" in b)[len("python") :])
+    )
+    project.replace(model="flow.py:Task", netG={"net_type": "flow.py:Net"})
+    project.train({"train.total_iter": 1}).ok()
+    for name, count in (("first", 2), ("second", 1)):
+        draw_photos(project.folder / "pairs" / name, count, seed=count)
+    project.test(None, "--input", "pairs").refused("needs --output")
+    project.test(None, "--input", "pairs", "--output", "out").refused("1 of the files")
+    monkeypatch.chdir(project.folder)
+    flow = kairkit.load(options="opt.json")([read_image(f"pairs/{name}/0.png") for name in ("first", "second")])
+    assert flow.shape == (40, 48, 2) and np.allclose(tifffile.imread("out/0.tif"), flow)
 
 
 @pytest.fixture

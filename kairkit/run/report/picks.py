@@ -14,7 +14,7 @@ from torch import Tensor
 
 from kairkit.core import ranks
 from kairkit.engine.transfers import micro_batches
-from kairkit.run.evaluation import Item, Result, Tested, look_at
+from kairkit.run.evaluation import Item, Result, Tested, look_at, title_of
 from kairkit.run.report.harmless import Harmless
 from kairkit.run.report.pictures import Cutout, Visuals, cut_out
 from kairkit.run.task import Task
@@ -160,11 +160,6 @@ class Picker:
                     (own,) = again.own_scores
                     if all(_agree(value, scores.get(name)) for name, value in _plain(own).items()):
                         pick.take(label, again.pictures())
-
-
-def title_of(item: Item) -> str:
-    """A task may give a `file` that says more than the bare name."""
-    return file if isinstance(file := item.get("file"), str) else item["name"]
 
 
 def _plain(item: Item) -> Item:

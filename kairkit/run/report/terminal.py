@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from kairkit.run.evaluation import Result
+from kairkit.run.evaluation import Result, title_of
 from kairkit.run.report.table import Cell, Number, Table, score_style
 
 _MOST_ROWS = 100
@@ -24,7 +24,7 @@ def format_result(result: Result) -> str:
     mean = result.mean
     items = result.items if len(result.items) <= _MOST_ROWS else []
     rows = [
-        [str(item["name"]), *(_cell(name, float(item[name])) if name in item else None for name in mean)]
+        [title_of(item), *(_cell(name, float(item[name])) if name in item else None for name in mean)]
         for item in [*items, {"name": f"mean of {len(result.items):,}", **mean}]
     ]
     blocks = [Table(["name", *mean], rows)]
