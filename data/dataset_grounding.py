@@ -72,7 +72,8 @@ class _Entry:
 class DatasetGrounding(FileDataset):
     """A sample holds `image`, stretched; `query`; and `box` (x1, y1, x2, y2) and `size` in the original's pixels.
 
-    Of a row with several phrases, training draws one and testing takes each.
+    Of a row with several phrases, training draws one and testing takes each. Samples with equal `image_key` have
+    equal images; those that are moved or synthetic have no such key.
     """
 
     Options = GroundingOptions
@@ -147,8 +148,10 @@ class DatasetGrounding(FileDataset):
             original = scene.draw()
             image = stretch(original, self.size)
         size = original.shape[:2]
+        key = {"image_key": f"{self.size}|{self.entries[item].path}"} if self.entries else {}
         if self.training and self.options.shift:
             image, box = _shift(image, box, size, self.options.shift)
+            key = {}
         return {
             "image": torch.tensor(image).permute(2, 0, 1) / 255,
             "query": phrase,
@@ -156,6 +159,7 @@ class DatasetGrounding(FileDataset):
             "size": torch.tensor(size),
             "id": number,
             "name": name,
+            **key,
         }
 
     def preview(self, sample: Sample) -> Sample:

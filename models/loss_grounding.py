@@ -1,4 +1,4 @@
-"""ZSGNet's losses: a focal loss on the anchors' scores, and smooth L1 on the offsets of those that match."""
+"""ZSGNet's losses, on the anchors' scores and on the offsets of those that match, and the loss of word maps."""
 
 import pydantic
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from kairkit.config.schema import Options
 from kairkit.core.ranks import get_world_size, reduce_sum
 
-from .parts.anchors import encode, iou
+from .parts.anchors import coverage, encode, iou
 
 
 class GroundingLossOptions(Options):
@@ -47,6 +47,13 @@ def grounding_losses(
     box_loss = ((errors * positive).sum(dim=1) / positive.sum(dim=1)).mean()
     score_loss = F.cross_entropy(scores, best) if options.use_softmax else _focal_loss(scores, positive, options)
     return {"score_loss": score_loss, "box_loss": options.lamb_reg * box_loss}
+
+
+def map_loss(maps: Tensor, boxes: Tensor) -> Tensor:
+    """One less the soft IoU of N x h x w logits with N x 4 true boxes, so a small box counts as much as a large one."""
+    found, true = maps.sigmoid(), coverage(boxes, *maps.shape[1:])
+    shared = (found * true).sum(dim=(1, 2))
+    return 1 - (shared / ((found + true).sum(dim=(1, 2)) - shared)).mean()
 
 
 def _focal_loss(scores: Tensor, positive: Tensor, options: GroundingLossOptions) -> Tensor:

@@ -1,13 +1,14 @@
 """Phrase grounding: G finds the one box in an image that a phrase means."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
@@ -26,17 +27,23 @@ from kairkit.media.imageio import Picture, read_image
 from kairkit.media.words import split_words
 from kairkit.weights.files import read_weights
 
-from .loss_grounding import GroundingLossOptions, grounding_losses
+from .loss_grounding import GroundingLossOptions, grounding_losses, map_loss
 from .model_base import ModelBase
-from .parts.anchors import decode, from_pixels, iou, to_pixels
+from .network_zsgnet import WordMaps
+from .parts.anchors import decode, from_pixels, grid_overlaps, iou, to_pixels
 from .parts.vocabulary import VectorFileOptions, Vocabulary, VocabularyOptions
 from .select_network import define_G, network_declarations
 
-GROUNDERS = Registry("grounding network", {"zsgnet": "kairkit.models.network_zsgnet:ZSGNet"}, network_declarations)
+GROUNDERS = Registry(
+    "grounding network",
+    {"zsgnet": "kairkit.models.network_zsgnet:ZSGNet", "wordmaps": "kairkit.models.network_zsgnet:WordMaps"},
+    network_declarations,
+)
 
 _PICTURE_SIDE = 320
 _USUAL_SIDE = 300  # as in the dataset
 _EXAMPLE_PHRASE = "the dog on the left"
+_ROOM_FOR_FEATURES = 1 << 30  # bytes
 
 logger = logging.getLogger("train")
 
@@ -56,6 +63,7 @@ class ModelGrounding(ModelBase):
     )
     generators = GROUNDERS
     test_batch_size = 16
+    not_saved = ("_features",)
 
     def __init__(self, opt: dict[str, Any]) -> None:
         super().__init__(opt)
@@ -69,9 +77,12 @@ class ModelGrounding(ModelBase):
         if vocabulary.vector_size:
             sizes |= {"emb_dim": vocabulary.vector_size, "fixed_words": True}
         network = define_G({**opt, "netG": {**opt["netG"], **sizes}}, GROUNDERS)
+        if vocabulary.vector_size and isinstance(network, WordMaps):
+            raise InputError('path.word_vectors: the net_type "wordmaps" learns its own. Leave this key out.')
         if vocabulary.vectors is not None:
             network.get_parameter("embedding.weight").data[1:] = vocabulary.vectors
         self.netG = self.model_to_device(network)
+        self._features: dict[str, Tensor] = {}
 
     @classmethod
     def meta_without_data(cls, opt: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -90,13 +101,43 @@ class ModelGrounding(ModelBase):
 
     def netG_forward(self) -> tuple[Tensor, Tensor, Tensor]:
         """Offsets (N x A x 4), logits (N x A) and anchors (A x 4)."""
+        if self._makes_maps():
+            # Against its peak, so that an unsure map still has an extent. Squared, or its haze would widen the box.
+            certainty = F.logsigmoid(self._maps())
+            anchors, overlaps = grid_overlaps((2 * (certainty - certainty.amax(dim=(1, 2), keepdim=True))).exp())
+            return overlaps.new_zeros(4).expand(*overlaps.shape, 4), overlaps.logit(1e-6), anchors
         words, lengths = self.vocabulary.encode(self.batch["query"])
         offsets, scores, anchors = self.netG(self.batch["image"], to_device(words, self.device), lengths)
         return offsets, scores, anchors[0]
 
     def compute_losses(self) -> dict[str, Tensor]:
         boxes = from_pixels(self.batch["box"], self.batch["size"])
+        if self._makes_maps():
+            return {"map_loss": map_loss(self._maps(), boxes)}
         return grounding_losses(*self.netG_forward(), boxes, self.loss_options)
+
+    def _makes_maps(self) -> bool:
+        return isinstance(self.get_bare_model(self.netG), WordMaps)
+
+    def _maps(self) -> Tensor:
+        words, _ = self.vocabulary.encode(self.batch["query"])
+        return self.netG(torch.cat(list(self._features_of_batch())), to_device(words, self.device))
+
+    def _features_of_batch(self) -> Iterator[Tensor]:
+        """An image passes by itself and in float32, so its features are the same whether they were kept or not."""
+        network: Any = self.get_bare_model(self.netG)
+        kept = self._features if self.is_train else {}  # a test may load another backbone next
+        images = self.batch["image"]
+        keys = self.batch.get("image_key") or [""] * len(images)
+        if not network.use_img:  # only the shape of the features counts
+            keys = [str(images.shape[1:])] * len(images)
+        for image, key in zip(images, keys):
+            if (features := kept.get(key)) is None:
+                with self.evaluating():
+                    features = network.see(image[None])
+                if key and (len(kept) + 1) * features.nbytes <= _ROOM_FOR_FEATURES:
+                    kept[key] = features
+            yield features
 
     def test(self) -> None:
         """Keeps the `predicted` box and its `confidence` in the batch, and with a true box the `best_placed` one."""

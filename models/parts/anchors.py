@@ -27,6 +27,23 @@ def level_anchors(height: int, width: int, shapes: Tensor) -> Tensor:
     return torch.cat([centres - halves, centres + halves], dim=-1).reshape(-1, 4)
 
 
+def coverage(boxes: Tensor, height: int, width: int) -> Tensor:
+    """The share of each cell that lies in each of N boxes: N x height x width."""
+    rows, columns = _shares(boxes[:, 0::2], height), _shares(boxes[:, 1::2], width)
+    return rows[:, :, None] * columns[:, None]
+
+
+def grid_overlaps(maps: Tensor) -> tuple[Tensor, Tensor]:
+    """Every box of whole cells, A x 4, and its IoU with each of N x height x width soft masks, N x A."""
+    _, height, width = maps.shape
+    down, across = _spans(height, maps.device), _spans(width, maps.device)
+    rows, columns = _shares(down, height), _shares(across, width)
+    shared, areas = rows @ maps @ columns.T, rows.sum(dim=1)[:, None] * columns.sum(dim=1)
+    overlaps = shared / (areas + maps.sum(dim=(1, 2), keepdim=True) - shared)
+    boxes = torch.stack(torch.broadcast_tensors(down[:, None], across), dim=-1)  # spans x spans x (start, end) x (y, x)
+    return boxes.reshape(-1, 4), overlaps.flatten(1)
+
+
 def iou(boxes: Tensor, others: Tensor) -> Tensor:
     """Intersection over union, pair by pair, with broadcasting."""
     sides = torch.minimum(boxes[..., 2:], others[..., 2:]) - torch.maximum(boxes[..., :2], others[..., :2])
@@ -53,6 +70,17 @@ def from_pixels(boxes: Tensor, sizes: Tensor) -> Tensor:
 
 def to_pixels(boxes: Tensor, sizes: Tensor) -> Tensor:
     return _swap_axes((boxes + 1) / 2 * sizes.repeat(1, 2))
+
+
+def _spans(cells: int, device: torch.device) -> Tensor:
+    """Every run of whole cells along an axis: S x (start, end)."""
+    return torch.triu_indices(cells + 1, cells + 1, 1, device=device).T * 2 / cells - 1
+
+
+def _shares(spans: Tensor, cells: int) -> Tensor:
+    """How much of each cell of an axis lies in each of S x (start, end): S x cells."""
+    reached = ((spans[:, :, None] + 1) * cells / 2 - torch.arange(cells, device=spans.device)).clamp(0, 1)
+    return reached[:, 1] - reached[:, 0]
 
 
 def _swap_axes(boxes: Tensor) -> Tensor:
