@@ -53,7 +53,8 @@ def _classes(path: str, listed: dict[str, str]) -> list[str]:
     are_numbers = all(name.isdecimal() for name in names)
     spellings: dict[str, str] = {}
     for name in names:
-        if (other := spellings.setdefault(name.casefold(), name)) != name:
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+        if (other := spellings.setdefault(plain, name)) != name:
             raise InputError(
                 f'{path} has the classes "{other}" and "{name}". Spell them alike, or if they are two, list all in '
                 "`classes`."

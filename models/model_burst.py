@@ -161,10 +161,8 @@ class ModelBurst(ModelBase):
         return f"{super().describe_protocol()}; noisy_psnr is a single frame's, and mean_psnr that of the frames' mean"
 
     def predict(self, request: Request) -> int:
-        if request.output is None:
-            raise InputError("--input needs --output, the folder for the results.")
         flags = {"skip_existing": request.skip_existing, "strip_metadata": request.strip_metadata}
-        return restore_bursts(self.denoise, request.input, request.output, self.opt.get("data_range"), **flags)
+        return restore_bursts(self.denoise, request.input, request.output_folder, self.opt.get("data_range"), **flags)
 
     def in_memory_predictor(self) -> Callable[..., Any]:
         return held.batched(lambda burst: restore_held_burst(self.denoise, burst, self.opt.get("data_range")), axes=5)

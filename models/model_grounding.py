@@ -29,14 +29,14 @@ from kairkit.weights.files import read_weights
 
 from .loss_grounding import GroundingLossOptions, grounding_losses, map_loss
 from .model_base import ModelBase
-from .network_zsgnet import WordMaps
+from .network_wordmaps import WordMaps
 from .parts.anchors import decode, from_pixels, grid_overlaps, iou, to_pixels
 from .parts.vocabulary import VectorFileOptions, Vocabulary, VocabularyOptions
 from .select_network import define_G, network_declarations
 
 GROUNDERS = Registry(
     "grounding network",
-    {"zsgnet": "kairkit.models.network_zsgnet:ZSGNet", "wordmaps": "kairkit.models.network_zsgnet:WordMaps"},
+    {"zsgnet": "kairkit.models.network_zsgnet:ZSGNet", "wordmaps": "kairkit.models.network_wordmaps:WordMaps"},
     network_declarations,
 )
 

@@ -54,7 +54,7 @@ def restore_bursts(
             require_replaceable(target, "a denoised burst", is_result)
             if not (skip_existing and is_up_to_date(target, *map(Path, paths))):
                 result = _merged(restore, [held.to_picture(path, 3, data_range) for path in paths], paths, data_range)
-                write_result(target, replace(result, metadata=result.metadata.stripped()) if strip_metadata else result)
+                write_result(target, result.stripped() if strip_metadata else result)
     logger.info(f"Denoised {len(scenes) - len(failed):,} of {len(scenes):,} bursts into {output}")
     return len(failed)
 

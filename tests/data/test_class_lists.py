@@ -46,6 +46,7 @@ def test_other_headings_numbered_classes_and_unlisted_files(folder):
         ("file,class\n1.png,cat", {}, 'line 2: "1.png" may be'),
         ("file,class\na/2.png,cat\n2,dog", {}, 'line 3: .* "dog" here and "cat" above'),
         ("file,class\na/1.png,cat\na/2.png,Cat", {}, '"Cat" and "cat"'),
+        ("file,class\na/1.png,big cat\na/2.png,big  cat.", {}, "Spell them alike"),
         ("file,class\na/1.png,cat\na/2.png,#N/A", {}, "line 3: #N/A is a formula's error"),
         ("file,class\na/1.png,cat\na/2.png,cat", {}, "just one class"),
         ("file,class\na/1.png,cats", {"meta": {"classes": ["cat", "dog"]}}, 'line 2: .*"cats".*"cat"'),

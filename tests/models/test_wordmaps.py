@@ -9,7 +9,7 @@ from kairkit.core.errors import InputError
 from kairkit.weights.files import read_weights
 from models import model_grounding
 from models.loss_grounding import map_loss
-from models.network_zsgnet import WordMaps
+from models.network_wordmaps import WordMaps
 from models.parts.anchors import coverage, grid_overlaps, iou
 from tests.models.test_grounding import LEFT, OPTIONS, RIGHT, ROWS, locate, make_project, printed_box
 
@@ -72,6 +72,13 @@ def test_kept_features_change_nothing_and_moved_images_have_none(project, seen, 
     assert len(seen) == 2 + 12 + 12
     kept, afresh = (read_weights(project.models(name) / "3_G.pth").tensors for name in ("kept", "afresh"))
     assert kept["embedding.weight"].any() and torch.equal(kept["embedding.weight"], afresh["embedding.weight"])
+
+
+def test_two_ranks_resume_exactly(project):
+    changes = ROWS | RECIPE | {"train.checkpoint_print": 1, "train.G_scheduler_t_max": 4}
+    for task, steps in (("whole", 4), ("run", 2), ("run", 4)):
+        project.train_on_ranks(2, changes | {"task": task, "train.total_iter": steps}, opt="maps.json")
+    project.assert_same_run(4)
 
 
 def test_what_word_maps_cannot_use_is_refused(project):

@@ -40,6 +40,12 @@ def scenes(path):
         cv2.imwrite(str(path / "masks" / image.name), cv2.imread(str(image), cv2.IMREAD_GRAYSCALE) // 86)
 
 
+def phrases(path):
+    draw_photos(path / "images", 2)
+    for name in ("train", "val"):
+        (path / f"{name}.csv").write_text('img_id,bbox,query\n0.png,"[1,1,20,20]",a cup\n1.png,"[9,9,30,30]",a dog\n')
+
+
 def stack(path):
     pages = np.random.default_rng(0).poisson(1000, (3, 2, 40, 48)).astype(np.uint16)
     tifffile.imwrite(path, pages, imagej=True, metadata={"axes": "TZYX"})
@@ -78,6 +84,7 @@ DATA = {
     **{f"clips/{name}": lambda path: write_clips(path, [path.name], 4, (32, 32)) for name in ("train", "test")},
     "scenes/train": scenes,
     "scenes/val": scenes,
+    "phrases": phrases,
     "clip.mp4": video,
     "stacks/noisy.tif": stack,
     "realesr-general-x4v3.pth": weights({"net_type": "SRVGGNetCompact", **_COMPACT}, "params"),
@@ -112,6 +119,8 @@ SMALLER = {
     "options/clips/small_cnn.json": _network(backbone="convnet")  # which needs no download
     | {"datasets.train.image_size": 32, "datasets.train.resize": 32},
     "options/classify/finetune.json": _network(backbone="convnet"),
+    "options/grounding/finetune.json": _network(backbone={"name": "convnet", "frozen": True})
+    | {"datasets.train.resize_img": 32},
     "options/grounding/small.json": {"datasets.test.synthetic_scenes": 4},
 }
 """Written into the working folder's copies of these files."""

@@ -8,7 +8,8 @@ from kairkit.media.imageio import read_image
 from kairkit.media.video import count_frames
 from tests.support.harness import ROOT, Project
 
-TASKS = ["denoising", "sr", "gan", "video", "classify", "moco", "simclr", "burst", "clips", "grounding"]
+TASKS = ["denoising", "sr", "gan", "neighbors", "video", "classify", "moco", "simclr", "burst", "clips"]
+TASKS += ["grounding", "segment"]
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,9 @@ def test_a_demo_trains_tests_and_points_to_its_pictures(task, folder, monkeypatc
     assert (folder / text.split()[-1]).name == "report.html" and (folder / text.split()[-1]).is_file()
     if task == "video":
         assert count_frames(str(folder / "demo/video/restored/noisy.mp4")) == 72
-    if task in TASKS[:3]:
+    if task == "segment":
+        assert len(list((folder / "demo/segment/restored").glob("*.png"))) == 20
+    if task in TASKS[:4]:
         assert read_image(folder / "demo" / task / "before_after.png").shape[1] > 3 * 400
         restored = float(re.search(r"restored ([\d.]+) dB", text)[1])
-        assert min(abs(restored - last[key]) for key in ("psnr", "E_psnr")) < 0.01
+        assert min(abs(restored - last[key]) for key in {"psnr", "E_psnr"} & last.keys()) < 0.01

@@ -1,6 +1,7 @@
 """Every command in the manual suits its program's parser, and every option in it is one that kairkit reads."""
 
 import re
+import shlex
 
 import pytest
 
@@ -24,7 +25,7 @@ def check_commands(text, pytest_parser):
 def check_options(text, scratch):
     for span in spans(text):
         if span.startswith("--set ") or DOTTED_KEY.fullmatch(span):
-            for word in span.split():
+            for word in shlex.split(span) if "'" in span else span.split():
                 if word != "--set":
                     check_assignment(word)
         elif re.match(r'"\w+": ', span):

@@ -47,6 +47,7 @@ def shrunk(path, scratch, steps):
     """The `--set` assignments for a short run of the option file at `path`, on the folders `train` and `test`."""
     opt = read_layers(path).values
     changes = {"path.root": "runs", "train.total_iter": steps, "datasets.train.dataloader_batch_size": 1}
+    changes["train.manual_seed"] = 0  # some narrow networks begin with a flat output, which has no NIQE
     changes |= {"path.pretrained_netG": None} if path.parent.name == "realworld" else {}
     sizes = {"nb": 3 if "B" in opt["netG"].get("act_mode", "") else 2, "n_iter": 1, "depths": [2], "num_block": 1}
     sizes["nc"] = [8] * 4 if isinstance(opt["netG"].get("nc"), list) else 8
