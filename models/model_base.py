@@ -28,6 +28,7 @@ from kairkit.engine.stepper import Stepper
 from kairkit.engine.tally import ReadOnUse
 from kairkit.engine.transfers import batch_as_dict
 from kairkit.engine.wrapper import Wrapper, bare
+from kairkit.inference.agreement import VALUES_HOOK, has_own_hook
 from kairkit.inference.request import Request
 from kairkit.metrics import protocol
 from kairkit.nn import summary
@@ -280,7 +281,8 @@ class ModelBase(ABC):
 
     def describe_protocol(self) -> str:
         """What a reader needs in order to compare the scores with others."""
-        return protocol.describe_protocol(self.opt)
+        is_own = has_own_hook(self, VALUES_HOOK) and has_own_hook(self, "current_scores")
+        return "the task's own scores" if is_own else protocol.describe_protocol(self.opt)
 
     def predict(self, request: Request) -> int:
         """Run on the user's own files, for `main_test.py --input`. Returns the number of files that failed."""

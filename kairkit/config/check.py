@@ -1,9 +1,11 @@
 """Checking merged options against what the chosen parts declare, with all faults reported at once."""
 
+import inspect
 import json
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ import pydantic
 from kairkit.config.layers import Layers
 from kairkit.config.registry import Choice, Declaration
 from kairkit.config.schema import Block, KeyPath, without_prefix
-from kairkit.config.user_code import is_reference, source_files
+from kairkit.config.user_code import is_reference
 from kairkit.core.errors import InputError, nearest, raise_faults, suggesting
 
 _MISSPELT = 0.8  # the similarity above which an unknown key is taken for a slip
@@ -36,6 +38,7 @@ class Checker:
         self.unused: dict[KeyPath, set[str]] = defaultdict(set)
         self.choices: list[Choice] = []
         self.users_class: dict[KeyPath, bool] = {}  # section -> whether the class that reads it is the user's
+        self.chosen: dict[KeyPath, Any] = {}  # section -> that class
         self.unresolved: set[KeyPath] = set()
 
     def check(self, declarations: Iterable[Declaration], *, lenient: bool = False) -> None:
@@ -109,7 +112,7 @@ class Checker:
                 self.fault((*choice.path, choice.key), str(error))
             return
         if owns_section:
-            self.users_class[choice.path] = users
+            self.users_class[choice.path], self.chosen[choice.path] = users, chosen
         self.check(declared, lenient=users)
 
     def _judge_unknown(self, path: KeyPath, key: str) -> None:
@@ -125,7 +128,7 @@ class Checker:
             return
         if users and (*path, key) == ("test",):  # the base reads it for any task, and a user's may give it other keys
             return
-        if path[:1] == ("datasets",) and self.users_class.get(path) and self._is_in_its_code(path, key):
+        if path[:1] == ("datasets",) and self.users_class.get(path) and _is_in_code(self.chosen[path], key):
             return
         guess = nearest(key, self.known[path], _MISSPELT) or _swapped(key, self.known[path])
         if guess and not users and guess != "device":  # files older than that key hold `devices` or `device_id`
@@ -137,12 +140,6 @@ class Checker:
         if path == ("netG",) and self.users_class.get(path):
             text = _NO_ARGUMENT
         logger.warning(self._describe((*path, key), text + suggesting(guess)))
-
-    def _is_in_its_code(self, path: KeyPath, key: str) -> bool:
-        """Whether the file of a section's class holds the key in quotes, which a misspelt one is not."""
-        files = filter(Path.is_file, source_files(self._section(path)))  # one that was loaded earlier may be gone
-        sources = (file.read_bytes().replace(b"'", b'"') for file in files)
-        return any(json.dumps(key).encode() in source for source in sources)
 
     def _keys_of_other_parts(self, path: KeyPath) -> set[str]:
         keys: set[str] = set()
@@ -166,6 +163,13 @@ def walk(
             for name in declaration.registry.entries:
                 declared = declaration.registry.declares(declaration.registry.resolve(name))
                 yield from walk((_under(declaration.path, item) for item in declared), deep=deep, owner=name)
+
+
+def _is_in_code(chosen: Any, key: str) -> bool:
+    """Whether the file of this class holds the key in quotes, which a misspelt one is not."""
+    with suppress(OSError, TypeError):  # a notebook's has none
+        return json.dumps(key).encode() in Path(inspect.getfile(chosen)).read_bytes().replace(b"'", b'"')
+    return False
 
 
 def _under(path: KeyPath, declaration: Declaration) -> Declaration:

@@ -53,7 +53,8 @@ def claimed(project: Path | None = None) -> Iterator[None]:
     """The short names are ours alone, or a project's, until the block ends, also in the processes that it spawns."""
 
     def forget() -> dict[str, ModuleType]:
-        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in FOLDERS}
+        alike = [name for name in list(sys.modules) if name.startswith(FOLDERS)]  # a quick sieve for thousands
+        return {name: sys.modules.pop(name) for name in alike if name.partition(".")[0] in FOLDERS}
 
     before, marks = forget(), [os.fspath(project), _CLAIM_FOR_PROJECT, _CLAIM] if project else [_CLAIM]
     sys.path[:0] = marks

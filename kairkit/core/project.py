@@ -53,9 +53,11 @@ def project_folder(given: StrPath | None) -> Path | None:
 
 def imported_modules(folder: Path) -> dict[str, str]:
     """The project's modules that are imported, each with its path from the folder."""
-    modules = {name: module for name, module in list(sys.modules.items()) if issubclass(type(module), ModuleType)}
-    files = {name: object.__getattribute__(module, "__dict__").get("__file__") for name, module in modules.items()}
-    theirs = {name: _within(folder, file) for name, file in files.items() if name not in _PROGRAM}
+    prefix, theirs = os.fspath(folder), {}
+    for name, module in list(sys.modules.items()):  # there are thousands
+        file = issubclass(type(module), ModuleType) and object.__getattribute__(module, "__dict__").get("__file__")
+        if isinstance(file, str) and file.startswith(prefix) and name not in _PROGRAM:
+            theirs[name] = _within(folder, file)
     return {name: path for name, path in theirs.items() if path}
 
 

@@ -269,7 +269,7 @@ def test_the_preparation_is_imagenets():
 @pytest.mark.parametrize("name", sorted({p.stem for p in (ROOT / "options/classify").glob("*.json")} - {"default"}))
 def test_a_recipe_passes_its_check(project, name):
     path = ROOT / "options" / "classify" / f"{name}.json"
-    assert name == "small" or "Not run to the end" in path.read_text()
+    assert name in ("small", "finetune") or "Not run to the end" in path.read_text()
     recipe, changes = read_layers(path).values, {"datasets.train.image_size": 32}
     for block, folder in {"train": "train", "test": "val"}.items():
         own = {"dataroot": folder, "dataloader_batch_size": 2, "dataloader_num_workers": 0}

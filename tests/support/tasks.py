@@ -13,6 +13,7 @@ _EVERY_PART = {
     "train.manual_seed": 1,
     "train.E_decay": 0.5,
 }
+_FINE_TUNING = {"mixup": 1, "cutmix": 1, "rare_class_margin": 0.3, "backbone_frozen_iter": 1, "backbone_lr_mul": 0.5}
 
 
 def tiny_task(name, folder):
@@ -40,7 +41,7 @@ def _classes(name, folder):
     if name == "classify":
         data = {"dataset_type": "classes", "dataroot": "train", "image_size": 16, "dataloader_batch_size": 6}
         netG = {"net_type": "classifier", "backbone": CONVNET}
-        project.replace(model=name, datasets={"train": data, "test": data}, netG=netG, train={})
+        project.replace(model=name, datasets={"train": data, "test": data}, netG=netG, train=_FINE_TUNING)
     if name == "burst":
         backbone = {"name": "convnet", "widths": [4], "strides": [2]}
         project.replace(netG={"net_type": "burst", "backbone": backbone, "widths": [4, 4]})

@@ -139,7 +139,10 @@ def to_json(value: Any, indent: int | None = None) -> str:
             return [finite(member) for member in item]
         return str(item) if isinstance(item, float) and not math.isfinite(item) else item
 
-    return json.dumps(finite(value), indent=indent)
+    try:  # most values need no change, and the walk takes longer than the encoding
+        return json.dumps(value, indent=indent, allow_nan=False)
+    except (TypeError, ValueError):
+        return json.dumps(finite(value), indent=indent)
 
 
 def write_json(path: str, documents: Sequence[Mapping[str, Any]]) -> None:
