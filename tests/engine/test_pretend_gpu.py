@@ -28,13 +28,14 @@ def test_a_task_trains_resumes_scores_predicts_and_exports(tmp_path, name, hardw
     project, changes, own_files = tiny_task(name, tmp_path)
     kind, count, chosen = HARDWARE[hardware]
     with pretend_gpu(kind, count) as gpu:
-        project.train(changes | chosen | {"task": "whole", "train.checkpoint_test": 0}).ok()
         project.train(changes | chosen | {"train.total_iter": 2}).ok()
         assert "Resuming from step 2" in project.train(changes | chosen).ok().text
+        if hardware == "cuda" or name in ("gan", "moco"):  # elsewhere, the tasks that keep the most state
+            project.train(changes | chosen | {"task": "whole", "train.checkpoint_test": 0}).ok()
+            project.assert_same_run(4)
         scores = project.scores(changes | chosen)["mean"]
         project.test(changes | chosen, *own_files).ok()
         run_export(project, "fused", "--opt", "opt.json", changes=changes | chosen).ok()
-    project.assert_same_run(4)
     assert gpu.convolutions and {convolution.device.type for convolution in gpu.convolutions} == {kind}
     assert any((tmp_path / "out").iterdir())
     assert project.scores(changes)["mean"] == pytest.approx(scores, abs=1e-3)

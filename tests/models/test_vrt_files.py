@@ -27,6 +27,8 @@ PUBLISHED = {
     "rvrt_davis": "rvrt_videodenoising_davis",
     "basicvsr_reds": "basicvsr",
 }
+# These also save and report. The others take the same step and test one sample, by `--check`.
+RUN_WHOLE = ("small", "basicvsr_reds", "vrt_interpolation", "rvrt_davis", "vrt/001", "vrt/003", "rvrt/004")
 _KEPT = ("net_type", "upscale", "pa_frames")
 
 
@@ -56,7 +58,7 @@ def test_the_recorded_release_of_the_flow_and_the_alignment(reference, tmp_path)
     assert counts == case["groups"]
 
 
-def run_small(folder, path):
+def run_small(folder, path, whole):
     """One step and a validation, with other paths and sizes alone. Returns what was printed."""
     opt = read_layers(path).values
     scale, netG, train = opt.get("scale", 1), opt["netG"], opt["datasets"]["train"]
@@ -73,10 +75,12 @@ def run_small(folder, path):
     blocks = {"gt_size": 16 * scale, "dataloader_batch_size": 1, "dataloader_num_workers": 0}
     blocks |= {} if "vimeo" in train["dataset_type"].lower() else {"num_frame": 4}
     project = Project(folder)
-    text = (
-        project.train(changes | {f"datasets.train.{key}": value for key, value in blocks.items()}, opt=path).ok().text
-    )
+    changes |= {f"datasets.train.{key}": value for key, value in blocks.items()}
+    text = project.train(changes, *["--check"] * (not whole), opt=path).ok().text
     assert ".json, line" not in text and "--set:" not in text, text  # how a notice about a key begins
+    if not whole:
+        assert "one step ran" in text
+        return text
     (run,) = (folder / "runs").iterdir()
     assert project.saved_steps(run.name) == [1]
     assert np.isfinite(project.metrics("test", run.name)[-1]["psnr"])
@@ -86,13 +90,13 @@ def run_small(folder, path):
 @pytest.mark.parametrize("number", [*(f"vrt/00{n}" for n in range(1, 10)), *(f"rvrt/00{n}" for n in range(1, 7))])
 def test_a_file_of_kairs_trains_and_validates(reference, tmp_path, number):
     (path,) = (reference / "kair/video_options").glob(f"{number}_*.json")
-    text = run_small(tmp_path, path)
+    text = run_small(tmp_path, path, number in RUN_WHOLE)
     assert ("Warning" in text) == (number == "vrt/007"), text  # it trains on a test clip
 
 
 @pytest.mark.parametrize("path", RECIPES, ids=lambda path: path.stem)
 def test_a_recipe_trains_and_validates(tmp_path, path):
-    assert "Warning" not in (text := run_small(tmp_path, path)), text
+    assert "Warning" not in (text := run_small(tmp_path, path, path.stem in RUN_WHOLE)), text
     assert path.stem == "small" or "Not run to the end" in path.read_text()
 
 

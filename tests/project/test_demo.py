@@ -24,6 +24,7 @@ def test_a_demo_trains_tests_and_points_to_its_pictures(task, folder, monkeypatc
     monkeypatch.setattr("demo_data.PHOTOS", {"train": ("coins",), "test": ("text",)})
     monkeypatch.setattr("demo_data._PAN_SIDE", 64)
     changes = ["train.total_iter=2", "datasets.train.dataloader_batch_size=8"]
+    changes += ["datasets.test.synthetic_scenes=16"] * (task == "grounding")
     text = Project(folder).command("demo", task, "--set", *changes).ok().text
     assert "$ python main_train.py --opt" in text
     last = json.loads((folder / "demo" / task / "metrics.jsonl").read_text().splitlines()[-1])
