@@ -57,11 +57,6 @@ def pytest_configure(config):
             timer.start()
 
 
-@pytest.hookimpl(wrapper=True, optionalhook=True)
-def pytest_xdist_auto_num_workers():
-    return (yield) + 1  # tests of signals and of lost ranks spend seconds waiting
-
-
 def pytest_collection_finish():
     gc.freeze()  # what has been imported stays, so the collector need not pass over it again
 
