@@ -215,7 +215,7 @@ class DatasetClasses(FileDataset):
     def make_sample(self, item: int, images: list[np.ndarray]) -> Sample:
         path, label = self.items[item]
         L = self._augment(to_pixels(images[0])) if self.training else prepare(images[0], self.meta["preparation"])
-        return {"L": L, "label": label, "L_path": str(path), "file": self._under_root(path)}
+        return {"L": L, "label": label, "L_path": str(path), "file": self._under_root(str(path))}
 
     def _augment(self, pixels: Tensor) -> Tensor:
         if self.options.crop != "resized":

@@ -47,6 +47,7 @@ from kairkit.weights.folding import can_fold, fold_batchnorm
 from .infer_network import naming_what_fits
 from .parts import loading, photos
 from .select_network import NETWORKS
+from .trained_network import trained_network
 
 _COUNT_FOR_THEMSELVES = (SequentialLR, ChainedScheduler)
 _FROWNS = r".*(scheduler\.step\(\)|epoch parameter)"
@@ -149,7 +150,7 @@ class ModelBase(ABC):
 
     def load_frozen(self, path: str, network: nn.Module | None = None) -> nn.Module:
         """A trained network that never changes, on the device. Without `network`, it is built as its file says."""
-        return self.model_to_device(freeze(loading.trained_network(path, network, self.opt)))
+        return self.model_to_device(freeze(trained_network(path, network, self.opt)))
 
     def define_E(self) -> None:
         """Make `netE`, if the options ask for an average and there is none yet."""

@@ -11,8 +11,8 @@ import pydantic
 from torch import nn
 
 from kairkit.config.schema import Block, Options
-from kairkit.config.user_code import is_reference, names_own_task, references_in
-from kairkit.core.errors import InputError, some
+from kairkit.config.user_code import is_reference, names_own_task
+from kairkit.core.errors import InputError
 from kairkit.engine.discovery import networks
 from kairkit.engine.state import TaskState
 from kairkit.engine.trained_state import take_up
@@ -21,16 +21,12 @@ from kairkit.inference.agreement import HOOK
 from kairkit.inference.luma import takes_luma
 from kairkit.nn.onnx import OnnxNetwork, WholeGraph
 from kairkit.nn.scaling import input_scale_of, take_input_scale
-from kairkit.weights.addresses import local_file
 from kairkit.weights.description import require_same_network
-from kairkit.weights.files import load_backbone, load_weights, read_description, read_weights
+from kairkit.weights.files import load_backbone, read_description
 from kairkit.weights.layouts import ORIGIN
 from kairkit.weights.newest import encoder_file
 from kairkit.weights.onnx import is_onnx
 from kairkit.weights.tensorfile import load_tensors
-
-from ..infer_network import inferred_section
-from ..select_network import build_network, registry_of
 
 DESCRIPTION_FORMAT = 1
 
@@ -153,27 +149,6 @@ def _load_the_rest(task: LoadedTask, path: Path) -> None:
     if state and not step and state["step"] != read_description(path).get("step"):  # a kill fell between the two
         state = None
     take_up(task, state, path.parent, path)
-
-
-def trained_network(name: str, network: nn.Module | None, opt: Mapping[str, Any]) -> nn.Module:
-    """With the weights of a file or an address. By default it is the network that they describe, or that fits them."""
-    if not name:
-        raise InputError("load_frozen() got no file of weights. Set the option that names it.")
-    path = local_file(name, bare_names=True)
-    weights = read_weights(path)
-    description = weights.description or {}
-    theirs, ours = ((side.get("meta") or {}).get("classes") for side in (description, opt))
-    if theirs and ours and theirs != ours:
-        logger.warning(f"The outputs of {path} stand for {some(theirs)}, but this run's classes are {some(ours)}.")
-    if network is None:
-        section = description.get("options", {}).get("netG")
-        if reference := next(references_in(section or {}), None):
-            raise InputError(f"{path} needs {reference}, and code is never run on a file's word. Pass the network too.")
-        section = section or inferred_section(weights.tensors, path)
-        network = build_network(section, registry_of(section["net_type"]), download=False)
-    require_same_network(network, path)
-    load_weights(network, path)
-    return network
 
 
 def optimizer_file(opt: Mapping[str, Any], label: str) -> str | None:
