@@ -19,11 +19,11 @@ def read_labels(
 ) -> tuple[dict[str, str], list[str]]:
     """The class of each listed file under `root`, in the folder's order, and all classes. `classes` are the model's."""
     images = list_images(root)
-    find, listed = _Finder(root, images), dict[str, str]()
+    find, listed, known = _Finder(root, images), dict[str, str](), set(classes or ())
 
     def parse(row: Row) -> bool:
-        file, name = find(row.cells[columns[0]]), _class_name(row.cells[columns[1]], classes or ())
-        if classes and name not in classes:
+        file, name = find(row.cells[columns[0]]), _class_name(row.cells[columns[1]], known)
+        if classes and name not in known:
             hint = did_you_mean(name, classes, f"Its classes are {some(classes, 10)}.")
             raise ValueError(f'the model does not know the class "{name}".{hint}')
         if listed.setdefault(file, name) != name:
@@ -38,7 +38,7 @@ def read_labels(
     return {file: listed[file] for file in images if file in listed}, list(classes or _classes(path, listed))
 
 
-def _class_name(cell: str, known: Sequence[str]) -> str:
+def _class_name(cell: str, known: set[str]) -> str:
     """A spreadsheet may write 3 as 3.0, and leaves the errors of its formulas in the file."""
     if cell in known:
         return cell

@@ -40,7 +40,8 @@ def values_in_memory(values_of: Restore, channels: int | None, data_range: DataR
 
     def run(image: Any) -> np.ndarray:
         picture = held.to_picture(image, channels, data_range)
-        return held.like("a path", values_page(values_of, picture, channels, data_range, "This image"))
+        values = values_page(values_of, picture, channels, data_range, "This image").pixels
+        return values[..., 0] if values.shape[2] == 1 else values
 
     return held.batched(run)
 

@@ -98,11 +98,12 @@ def with_losses(
     visuals: Mapping[str, Any], losses: Mapping[str, Any], opt: Mapping[str, Any], device: torch.device
 ) -> dict[str, Any]:
     """`score_visuals`, then the losses. They come first, and so decide, if the target is no picture in [0, 1]."""
-    scores, H = score_visuals(visuals, opt, device), visuals.get("H")
+    scores: dict[str, Any] = score_visuals(visuals, opt, device)
+    H = visuals.get("H")
     if scores and isinstance(H, Tensor) and H.ndim == 3 and EIGHT_BITS in scoring_depths():
         least, most = F.adaptive_avg_pool2d(H.float(), 4).aminmax()  # noise averages out
         if (least < -0.25 or most > 1.25) and (opt.get("test") or {}).get("quantize") is not False:
-            return {**losses, **scores, **losses, _CLIPPED: f"{H.min():.3g} to {H.max():.3g}"}
+            scores = {**losses, **scores, _CLIPPED: f"{H.min():.3g} to {H.max():.3g}"}
     return {**scores, **losses}
 
 

@@ -115,6 +115,14 @@ def test_a_mask_is_read_or_refused(tmp_path, pixels, expected):
             read_mask(tmp_path / "mask.png", (1, 3, 3), 3, void=9)
 
 
+def test_a_damaged_palette_mask_is_named(tmp_path):
+    draw_scenes(tmp_path, [(32, 32)], seed=0)
+    path = tmp_path / "masks/0.png"
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(InputError, match=r"0\.png"):
+        read_mask(path, (32, 32), 3, 255)
+
+
 def test_black_and_white_are_two_classes_unless_white_is_void(tmp_path):
     Image.fromarray(np.array([[0, 255]], np.uint8)).save(path := tmp_path / "mask.png")
     assert [read_mask(path, (1, 2), 2, void).ravel().tolist() for void in (None, 255)] == [[0, 1], [0, UNLABELLED]]

@@ -18,7 +18,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from kairkit.core.errors import InputError
 from kairkit.core.overlap import WhileAnyInside
 from kairkit.media.formats import png
-from kairkit.media.formats.series import MAX_PIXELS, ImageFile, Index, Series, too_large, unusable
+from kairkit.media.formats.series import MAX_PIXELS, ImageFile, Index, Series, naming_faults, too_large, unusable
 from kairkit.media.formats.unknown import UNSUPPORTED, why_unknown
 from kairkit.media.metadata import INCH, Metadata, lasting_tags
 from kairkit.media.picture import TURNS, UNTURNED, Picture, Turn, split_alpha, turned
@@ -85,7 +85,9 @@ class PillowFile(ImageFile):
         """h x w x 1, upright: a palette's places and not its colours, or 0 and 1 for one bit. Else None."""
         if self._image.mode not in ("P", "1"):
             return None
-        self.read(0)  # which names any damage
+        with naming_faults(self.path), ROOM:
+            self._require_whole()
+            _load(self._image)
         return turned(np.asarray(self._image).astype(np.uint8)[..., None], self.series[0].turn)
 
     def describe(self, number: int) -> tuple[bytes | None, Metadata]:
