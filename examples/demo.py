@@ -75,7 +75,7 @@ DEMOS = {
         own_file="noisy.avi",
     ),
     "classify": Demo("options/classify/small", demo_data.synthetic_shapes, steps(300)),
-    "moco": Demo("options/moco/small", demo_data.synthetic_shapes, steps(200)),
+    "moco": Demo("options/moco/small", demo_data.synthetic_shapes, steps(200) | {"train.queue_size": 256}),
     "simclr": Demo("options/simclr/small", demo_data.synthetic_shapes, steps(200)),
     "burst": Demo(
         "options/burst/small",
